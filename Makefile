@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint notebooks
+
+demo: .venv/.core
+	$(BIN)/rankrefine demo
+
+test: .venv/.with-test
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: .venv/.with-test .venv/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+notebooks: .venv/.with-notebooks
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute notebooks/*.ipynb
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Refine a regressor's predictions with pairwise comparisons."""

@@ -1,0 +1,1 @@
+"""The array layer: pure functions and pytrees, safe under `jit`, `vmap` and `grad`."""

@@ -1,0 +1,1 @@
+"""RankRefine++ as published, with its baselines and diagnostics."""
