@@ -1,0 +1,22 @@
+"""The `rankrefine` command. Each subcommand is a module, which imports what it needs when run."""
+
+import typer
+
+from rankrefine_jax._cli import demo, refine
+from rankrefine_jax._cli.console import reported
+
+app = typer.Typer(
+    name="rankrefine",
+    help="Refine a regressor's predictions with pairwise comparisons.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+app.command("refine")(reported(refine.run))
+app.command("demo")(reported(demo.run))
+
+
+def main() -> None:
+    app()

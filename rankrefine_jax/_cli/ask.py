@@ -1,0 +1,178 @@
+"""`rankrefine ask`."""
+
+from functools import partial
+from itertools import combinations
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rankrefine_jax._cli import parameters as shared
+from rankrefine_jax._cli.console import progress_bar, say
+from rankrefine_jax._tables.messages import InputError, counted
+from rankrefine_jax._tables.options import Options
+
+Model = Annotated[str, Option(metavar="NAME", help="The model's name on the server.")]
+BaseUrl = Annotated[
+    str, Option(metavar="URL", help="An OpenAI-compatible server, as http://127.0.0.1:8000/v1.")
+]
+Property = Annotated[
+    str, Option(metavar="WORDS", help='Completes "which item has the greater ...?"')
+]
+Describe = Annotated[
+    str,
+    Option(metavar="COLUMN", help="The column of both tables that the model is shown, as smiles."),
+]
+Log = Annotated[
+    Path, Option(metavar="FILE", help="Where each answer is appended, and a rerun finds it.")
+]
+SaveComparisons = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Also write all the comparisons, for rankrefine refine."),
+]
+Pairs = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Ask these pairs (left, right) in place of choosing any."),
+]
+RoundCount = Annotated[
+    int | None, Option(help="How many times to choose pairs and ask, 5 by default.")
+]
+PerQuery = Annotated[
+    int | None, Option(help="The most pairs for one query in one round, 2 by default.")
+]
+Budget = Annotated[int | None, Option(help="The most pairs in all. A pair takes two calls.")]
+Top = Annotated[
+    int | None,
+    Option(metavar="N", help="Ask about, and give the probability of, a place in the top N."),
+]
+LowerIsBetter = Annotated[
+    bool, Option("--lower-is-better", help="The top holds the lowest values.")
+]
+Seed = Annotated[int, Option(help="Decides the sides, and breaks ties between pairs.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Count the calls and show one; make none.")]
+MaxCalls = Annotated[int | None, Option(help="Make at most this many new calls, retries aside.")]
+Concurrency = Annotated[int, Option(help="Calls at a time.")]
+MaxTokens = Annotated[int, Option(help="The longest reply, reasoning included.")]
+Timeout = Annotated[float, Option(help="Seconds to wait for the server, at each attempt.")]
+Retries = Annotated[int, Option(help="Further attempts after a time-out, a 429 or a 5xx.")]
+
+
+def run(
+    *,
+    predictions: shared.Predictions,
+    references: shared.References,
+    model: Model,
+    base_url: BaseUrl,
+    property: Property,
+    describe: Describe,
+    comparisons: shared.OptionalComparisons = None,
+    output: shared.Output = None,
+    log: Log = Path("answers.jsonl"),
+    save_comparisons: SaveComparisons = None,
+    pairs: Pairs = None,
+    rounds: RoundCount = None,
+    per_query: PerQuery = None,
+    budget: Budget = None,
+    top: Top = None,
+    lower_is_better: LowerIsBetter = False,
+    seed: Seed = 0,
+    dry_run: DryRun = False,
+    max_calls: MaxCalls = None,
+    concurrency: Concurrency = 4,
+    max_tokens: MaxTokens = 1024,
+    timeout: Timeout = 60.0,
+    retries: Retries = 4,
+    level: shared.Level = 0.9,
+    column: shared.Column = None,
+    encoding: shared.Encoding = None,
+    sheet: shared.Sheet = None,
+    decimal: shared.Decimal = None,
+) -> None:
+    """Choose pairs, ask a language model, and refine, over several rounds.
+
+    The key, if the server needs one, is read from the environment variable OPENAI_API_KEY. After an
+    interruption, run the same command again: it goes on from the log.
+    """
+    from rankrefine_jax._cli.files import query_table, read_inputs, write_output
+    from rankrefine_jax._judges.job import check_description, run_job
+    from rankrefine_jax._judges.judge import JudgeError
+    from rankrefine_jax._judges.language_model import LanguageModel
+    from rankrefine_jax._judges.replies import prompt
+    from rankrefine_jax._judges.rounds import Rounds, with_comparisons, with_ids
+    from rankrefine_jax._tables.refining import refine_study
+
+    judge = LanguageModel(
+        model,
+        base_url=base_url,
+        property=property,
+        max_tokens=max_tokens,
+        timeout=timeout,
+        retries=retries,
+    )
+    options = Options(method="calibrated", level=level, top=top, lower_is_better=lower_is_better)
+    if pairs and (rounds, per_query, budget) != (None, None, None):
+        raise InputError("With --pairs, none are chosen: omit --rounds, --per-query and --budget.")
+    plan = Rounds(
+        rounds=5 if rounds is None else rounds,
+        per_query=2 if per_query is None else per_query,
+        budget=budget,
+        top=top,
+        lower_is_better=lower_is_better,
+        seed=seed,
+    )
+    sources = [predictions, references, *(comparisons or ()), *([pairs] if pairs else ())]
+    _check_destinations(sources, log, [path for path in (output, save_comparisons) if path])
+
+    read = partial(
+        read_inputs, predictions, references, encoding=encoding, sheet=sheet, decimal=decimal
+    )
+    inputs, listed = read(comparisons, column=column), None
+    if pairs:
+        # A list of pairs is read as comparisons, whose outcome is neither needed nor looked at.
+        listed = read([pairs], column=[*(column or ()), "outcome=left"]).comparisons[0]
+    check_description(inputs, describe)
+    descriptions = inputs.texts(describe).tolist()
+
+    with progress_bar("Asking") as report:
+        try:
+            answers = run_job(
+                judge,
+                inputs,
+                listed or plan,
+                descriptions=descriptions,
+                log=log,
+                name=None,
+                concurrency=concurrency,
+                max_calls=max_calls,
+                dry_run=dry_run,
+                progress=report,
+            )
+        except JudgeError as error:
+            raise InputError(str(error)) from None
+    if dry_run:
+        say(f"A call looks like this:\n\n{prompt(property, descriptions[0], descriptions[-1])}\n")
+        say(
+            f"Dry run: {'' if pairs or plan.rounds == 1 else 'about '}"
+            f"{counted(answers.pending, 'call')} to make"
+            + (f", at most {max_calls:,} of them in this run" if max_calls is not None else "")
+            + f"; {counted(answers.reused, 'answer')} in {log}."
+        )
+        return
+
+    if save_comparisons:
+        write_output(with_ids(inputs, answers.comparisons), save_comparisons)
+    with progress_bar("Refining"):
+        columns = refine_study(with_comparisons(inputs, answers.comparisons).study, options)
+    write_output(query_table(inputs, columns), output)
+
+
+def _check_destinations(sources: list[Path], log: Path, tables: list[Path]) -> None:
+    from rankrefine_jax._files.atomic import check_destination
+    from rankrefine_jax._files.writing import check_output
+
+    check_destination(log, sources)
+    for path in tables:
+        check_output(path, sources)
+    for first, second in combinations([log, *tables], 2):
+        if first.resolve() == second.resolve():
+            raise InputError(f"{second} is named for two outputs. Give each a file of its own.")

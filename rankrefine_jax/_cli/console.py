@@ -1,0 +1,87 @@
+"""Standard error: notes, warnings, errors and progress. Users' text is never taken for markup."""
+
+import functools
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import ParamSpec
+
+import typer
+
+from rankrefine_jax._tables.batches import Progress, reporting_to
+from rankrefine_jax._tables.messages import DataWarning, InputError, logger
+
+_Arguments = ParamSpec("_Arguments")
+
+
+def say(message: str) -> None:
+    """Print on standard error, with any control characters spelled out."""
+    plain = (c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message)
+    print("".join(plain), file=sys.stderr)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def reported(command: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
+    """Have a command print its log and warnings as plain lines, and bad input as one message."""
+
+    @functools.wraps(command)
+    def run(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
+        notes, level, propagate = _Notes(), logger.level, logger.propagate
+        logger.addHandler(notes)
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("always", DataWarning)
+                warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+                command(*args, **kwargs)
+        except InputError as error:
+            say(f"Error: {error}")
+            raise typer.Exit(1) from None
+        finally:
+            logger.removeHandler(notes)
+            logger.setLevel(level)
+            logger.propagate = propagate
+
+    return run
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Progress]:
+    """Show a bar, which batches of queries drive by themselves; or call it with (done, total).
+
+    The bar pulses until the first report. Where standard error is no terminal, a job that lasts
+    prints a line every few seconds instead.
+    """
+    from rich.console import Console
+    from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import Progress as Bar
+
+    console = Console(stderr=True)
+    label = TextColumn("{task.description}", markup=False)
+    columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    bar = Bar(*columns, console=console, transient=True, redirect_stdout=False)
+    task, next_line = bar.add_task(description, total=None), 5.0
+
+    def report(done: int, total: int) -> None:
+        nonlocal next_line
+        bar.update(task, completed=done, total=total)
+        elapsed = bar.tasks[0].elapsed or 0.0
+        if not console.is_interactive and elapsed > next_line:
+            say(f"{description}: {done:,} of {total:,}")
+            next_line = elapsed + 5
+
+    if console.is_interactive:
+        bar.start()
+    try:
+        with reporting_to(report):
+            yield report
+    finally:
+        if console.is_interactive:
+            bar.stop()

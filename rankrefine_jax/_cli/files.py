@@ -1,0 +1,125 @@
+"""The commands' way in and out: the three input files, and the output."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from rankrefine_jax._files.grid import Reading
+from rankrefine_jax._files.reading import WORKBOOK_SUFFIXES, read_table
+from rankrefine_jax._files.writing import check_output, write_table
+from rankrefine_jax._tables.inputs import Inputs
+from rankrefine_jax._tables.messages import InputError, counted, logger, quote, quote_all
+from rankrefine_jax._tables.table import OPTIONAL, REQUIRED, Table, header_key
+
+_COLUMNS = {
+    role: [name for choices in REQUIRED[role] for name in choices] + OPTIONAL[role]
+    for role in REQUIRED
+}
+_MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
+
+
+def read_inputs(
+    predictions: Path,
+    references: Path,
+    comparisons: Sequence[Path] | None,
+    *,
+    output: Path | None = None,
+    column: Sequence[str] | None = None,
+    encoding: Sequence[str] | None = None,
+    sheet: Sequence[str] | None = None,
+    decimal: Sequence[str] | None = None,
+) -> Inputs:
+    """Open the files as the shared options say, once sure that a table can go to `output`."""
+    files = [("predictions", predictions), ("references", references)]
+    files += [("comparisons", path) for path in comparisons or ()]
+    if output:
+        check_output(output, [path for _, path in files])
+    for first, second in combinations(comparisons or (), 2):
+        if first.resolve() == second.resolve():
+            raise InputError(f"{second} is given twice, so its answers would count twice.")
+    if sheet and not any(path.suffix.lower() in WORKBOOK_SUFFIXES for _, path in files):
+        raise InputError("--sheet applies to workbooks, and no input is one. Leave it out.")
+
+    renames = [_parse_rename(entry) for entry in column or ()]
+    encodings, sheets, marks = map(_by_table, (encoding, sheet, decimal))
+    if unknown := set(marks.values()) - set(_MARKS):
+        raise InputError(f"--decimal takes point or comma, not {quote_all(unknown)}.")
+    tables = [
+        read_table(
+            path,
+            Reading(
+                role=role,
+                renames={ours: theirs for roles, ours, theirs in renames if role in roles},
+                encoding=encodings.get(role, "utf-8"),
+                sheet=sheets.get(role),
+                decimal=_MARKS.get(marks.get(role, "")),
+            ),
+        )
+        for role, path in files
+    ]
+    for roles, ours, theirs in renames:
+        _check_rename([table for table in tables if table.role in roles], ours, theirs)
+    return Inputs(tables[0], tables[1], tables[2:])
+
+
+def query_table(inputs: Inputs, columns: Mapping[str, np.ndarray]) -> pl.DataFrame:
+    """Columns over the study's queries, with their ids and in the order of their file."""
+    ordered = [
+        pl.Series(
+            name, inputs.in_given_order(values), pl.String if values.dtype == object else None
+        )
+        for name, values in columns.items()
+    ]
+    return pl.DataFrame([inputs.predictions.text("id").alias("id"), *ordered]).fill_nan(None)
+
+
+def write_output(frame: pl.DataFrame, output: Path | None) -> None:
+    """Write to the file, or else as UTF-8 CSV to standard output."""
+    if output:
+        write_table(frame, output)
+        logger.info("Wrote %s to %s.", counted(frame.height, "row"), output)
+        return
+    sys.stdout.buffer.write(frame.clear().write_csv().encode())
+    for rows in frame.iter_slices():
+        sys.stdout.buffer.write(rows.write_csv(include_header=False).encode())
+    sys.stdout.buffer.flush()
+
+
+def _by_table(entries: Sequence[str] | None) -> dict[str, str]:
+    """Entries `VALUE`, for all the tables, and `TABLE=VALUE`, which take precedence."""
+    general: dict[str, str] = {}
+    specific: dict[str, str] = {}
+    for entry in entries or ():
+        role, equals, value = entry.partition("=")
+        if equals and role in REQUIRED:
+            specific[role] = value
+        else:
+            general = dict.fromkeys(REQUIRED, entry)
+    return general | specific
+
+
+def _parse_rename(entry: str) -> tuple[list[str], str, str]:
+    """The tables that `[TABLE.]COLUMN=NAME` applies to, our name and the user's."""
+    target, _, theirs = entry.partition("=")
+    table, _, ours = header_key(target).rpartition(".")
+    roles = [role for role, names in _COLUMNS.items() if ours in names and table in ("", role)]
+    if not roles or not theirs.strip():
+        known = dict.fromkeys(name for names in _COLUMNS.values() for name in names)
+        raise InputError(
+            f"--column {quote(entry)} is not understood. Write COLUMN=NAME or TABLE.COLUMN=NAME, "
+            f"where NAME is the header in your file and COLUMN is one of {quote_all(known)}."
+        )
+    return roles, ours, theirs
+
+
+def _check_rename(tables: Sequence[Table], ours: str, theirs: str) -> None:
+    headers = dict.fromkeys(header for table in tables for header in table.headers)
+    if tables and header_key(theirs) not in map(header_key, headers):
+        raise InputError(
+            f"--column {ours}={theirs}: there is no column {quote(theirs)} in "
+            f"{' or '.join(table.name for table in tables)}. Choose from {quote_all(headers)}."
+        )

@@ -1,0 +1,78 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Predictions = Annotated[
+    Path, Option(metavar="FILE", help="The queries: id, prediction and optionally std.")
+]
+References = Annotated[
+    Path,
+    Option(
+        metavar="FILE",
+        help="The items of known value: id, value and optionally prediction, std and group.",
+    ),
+]
+_COMPARISONS = Option(
+    metavar="FILE",
+    help="The judge's answers: left, right, outcome and optionally judge. May be repeated.",
+)
+Comparisons = Annotated[list[Path], _COMPARISONS]
+OptionalComparisons = Annotated[list[Path] | None, _COMPARISONS]
+Output = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="A .csv, .tsv, .parquet or .xlsx file. By default, CSV goes to standard output.",
+    ),
+]
+
+Column = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[TABLE.]COLUMN=NAME",
+        help="Your name for a column, as in value=logS or references.id=compound. May be repeated.",
+    ),
+]
+Encoding = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[TABLE=]NAME", help="The encoding of text files that are not UTF-8, as cp1252."
+    ),
+]
+Sheet = Annotated[
+    list[str] | None,
+    Option(metavar="[TABLE=]NAME", help="The sheet to read, in a workbook that has several."),
+]
+Decimal = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[TABLE=]point|comma", help="The decimal mark, where the numbers leave it open."
+    ),
+]
+
+Level = Annotated[float, Option(help="The probability of the interval from lower to upper.")]
+Std = Annotated[
+    float | None,
+    Option(help="One standard deviation for all predictions, in place of the column std."),
+]
+Temperature = Annotated[
+    float | None, Option(help="For gated and temp: the temperature, in place of the fitted one.")
+]
+TemperatureFrom = Annotated[
+    str | None,
+    Option(
+        metavar="judge|labels",
+        help="For gated and temp: fit the temperature to the judge's answers on reference pairs "
+        "(the default, if there are any) or to the order of the labels.",
+    ),
+]
+Accuracy = Annotated[
+    float | None, Option(help="For gated: the judge's accuracy, in place of the measured one.")
+]
+Gamma = Annotated[float | None, Option(help="For gated: the gate's exponent, 2 by default.")]
+Unit = Annotated[
+    float | None, Option(help="For gated: the temperature of a closed gate, 1 by default.")
+]

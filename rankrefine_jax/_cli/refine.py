@@ -1,0 +1,64 @@
+"""`rankrefine refine`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from rankrefine_jax._cli import parameters as shared
+from rankrefine_jax._cli.console import progress_bar
+from rankrefine_jax._tables.options import METHOD_OPTIONS, Options
+
+Method = Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(METHOD_OPTIONS)}.")]
+
+
+def run(
+    *,
+    predictions: shared.Predictions,
+    references: shared.References,
+    comparisons: shared.Comparisons,
+    method: Method,
+    output: shared.Output = None,
+    level: shared.Level = 0.9,
+    std: shared.Std = None,
+    temperature: shared.Temperature = None,
+    temperature_from: shared.TemperatureFrom = None,
+    accuracy: shared.Accuracy = None,
+    gamma: shared.Gamma = None,
+    unit: shared.Unit = None,
+    column: shared.Column = None,
+    encoding: shared.Encoding = None,
+    sheet: shared.Sheet = None,
+    decimal: shared.Decimal = None,
+) -> None:
+    """Refine predictions with a judge's comparisons.
+
+    The inputs are CSV, TSV, Parquet or xlsx files. The result has one row for each query.
+    """
+    from rankrefine_jax._cli.files import query_table, read_inputs, write_output
+    from rankrefine_jax._tables.refining import refine_study
+
+    options = Options(
+        method=method,
+        level=level,
+        std=std,
+        temperature=temperature,
+        temperature_from=temperature_from,
+        accuracy=accuracy,
+        gamma=gamma,
+        unit=unit,
+    )
+    with progress_bar("Reading"):
+        inputs = read_inputs(
+            predictions,
+            references,
+            comparisons,
+            output=output,
+            column=column,
+            encoding=encoding,
+            sheet=sheet,
+            decimal=decimal,
+        )
+        study = inputs.study
+    with progress_bar("Refining"):
+        columns = refine_study(study, options)
+    write_output(query_table(inputs, columns), output)

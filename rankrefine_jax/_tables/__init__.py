@@ -1,0 +1,1 @@
+"""Tables of ids and values: checks with named causes, and the way to and from arrays."""

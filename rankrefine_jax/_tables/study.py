@@ -1,0 +1,143 @@
+"""All that the methods know of a job, as NumPy arrays."""
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+
+@dataclass(frozen=True)
+class Comparisons:
+    """The answered comparisons of a query with a reference, one entry each.
+
+    They are sorted by query, then by reference, judge, side and outcome.
+    """
+
+    query: np.ndarray  # int32, an index into the queries
+    reference: np.ndarray  # int32, an index into the references
+    outcome: np.ndarray  # float32; 1 where the query is judged greater, on whichever side
+    query_on_left: np.ndarray  # bool
+    judge: np.ndarray  # int32, an index into `Study.judges`
+
+    @classmethod
+    def of(
+        cls,
+        query: ArrayLike = (),
+        reference: ArrayLike = (),
+        outcome: ArrayLike = (),
+        *,
+        query_on_left: ArrayLike = True,
+        judge: ArrayLike = 0,
+    ) -> Self:
+        """Broadcast, flatten and sort the arrays, leaving out the NaN outcomes."""
+        query, reference, judge, query_on_left, outcome = _sorted_answers(
+            [(query, np.int32), (reference, np.int32), (judge, np.int32), (query_on_left, bool)],
+            outcome,
+        )
+        return cls(query, reference, outcome, query_on_left, judge)
+
+    def __len__(self) -> int:
+        return len(self.outcome)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The answered comparisons of two references, sorted by left, right, judge and outcome."""
+
+    left: np.ndarray  # int32, an index into the references
+    right: np.ndarray
+    outcome: np.ndarray  # float32; 1 where left is judged greater
+    judge: np.ndarray  # int32, an index into `Study.judges`
+
+    @classmethod
+    def of(
+        cls,
+        left: ArrayLike = (),
+        right: ArrayLike = (),
+        outcome: ArrayLike = (),
+        *,
+        judge: ArrayLike = 0,
+    ) -> Self:
+        """Broadcast, flatten and sort the arrays, leaving out the NaN outcomes."""
+        left, right, judge, outcome = _sorted_answers(
+            [(left, np.int32), (right, np.int32), (judge, np.int32)], outcome
+        )
+        return cls(left, right, outcome, judge)
+
+    def __len__(self) -> int:
+        return len(self.outcome)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """The queries, the references and the judge's answers. Labels are float64.
+
+    `Inputs.study` checks tables and builds one, with the items sorted by id so that the order of
+    the rows cannot matter. One that is built from arrays keeps their order and needs no ids:
+
+    >>> study = Study(
+    ...     prediction=np.array([0.5, 2.0]),
+    ...     reference_value=np.array([0.0, 1.0, 3.0]),
+    ...     comparisons=Comparisons.of([[0], [1]], [0, 1, 2], [[1, 0, 0], [1, 1, np.nan]]),
+    ... )
+    >>> study.counts
+    array([3, 2])
+    """
+
+    prediction: np.ndarray
+    std: np.ndarray | None = None
+    reference_value: np.ndarray
+    reference_prediction: np.ndarray | None = None
+    reference_std: np.ndarray | None = None
+    reference_group: np.ndarray | None = None  # int32 codes from 0
+    comparisons: Comparisons = field(default_factory=Comparisons.of)
+    pairs: Pairs = field(default_factory=Pairs.of)
+    judges: tuple[str, ...] = ("",)  # "" stands for a judge who is not named
+    query_ids: np.ndarray | None = None  # as text
+    reference_ids: np.ndarray | None = None
+
+    @property
+    def n_queries(self) -> int:
+        return len(self.prediction)
+
+    @property
+    def n_references(self) -> int:
+        return len(self.reference_value)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The number of comparisons of each query."""
+        queries = np.arange(self.n_queries + 1, dtype=np.int32)
+        return np.diff(np.searchsorted(self.comparisons.query, queries))
+
+
+_Answers = TypeVar("_Answers", Comparisons, Pairs)
+
+
+def subset(answers: _Answers, keep: np.ndarray) -> _Answers:
+    """The comparisons or pairs that a mask selects."""
+    return type(answers)(*(getattr(answers, column.name)[keep] for column in fields(answers)))
+
+
+def _sorted_answers(keys: list[tuple[Any, DTypeLike]], outcome: Any) -> list[np.ndarray]:
+    """The keys and then the outcome, as flat arrays in lexical order."""
+    typed = [np.asarray(array, dtype) for array, dtype in [*keys, (outcome, np.float32)]]
+    columns = [array.reshape(-1) for array in np.broadcast_arrays(*typed)]
+    answered = ~np.isnan(columns[-1])
+    if not answered.all():
+        columns = [column[answered] for column in columns]
+
+    # Sorting one packed key is several times faster than a lexical sort of the columns.
+    packed = np.zeros(len(columns[-1]), np.int64)
+    for column in columns[:-1]:
+        packed *= int(column.max(initial=0)) + 1
+        packed += column
+    order = np.argsort(packed)
+    packed.sort()
+    repeats = np.flatnonzero(packed[1:] == packed[:-1])
+    tied = np.union1d(repeats, repeats + 1)
+    order[tied] = order[tied][np.lexsort((columns[-1][order[tied]], packed[tied]))]
+    del packed
+    return [column[order] for column in columns]
