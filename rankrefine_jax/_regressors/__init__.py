@@ -1,0 +1,1 @@
+"""From a user's regressor to the predictions and references tables."""

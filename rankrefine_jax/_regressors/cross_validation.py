@@ -1,0 +1,119 @@
+"""Any scikit-learn regressor: each reference is predicted by a copy fitted without it."""
+
+from inspect import signature
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import clone
+from sklearn.model_selection import GroupKFold, KFold
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, check_consistent_length
+
+from rankrefine_jax._regressors.ensembles import FORESTS, forest_estimate
+from rankrefine_jax._regressors.tables import Estimate, Tables, as_labels, as_values, make_tables
+
+
+def from_cross_validation(
+    estimator: Any,
+    reference_features: Any,
+    values: ArrayLike,
+    query_features: Any,
+    *,
+    groups: ArrayLike | None = None,
+    folds: int = 10,
+    seed: int = 0,
+    reference_ids: ArrayLike | None = None,
+    query_ids: ArrayLike | None = None,
+) -> Tables:
+    """Tables from any scikit-learn regressor or pipeline, with cross-validated predictions.
+
+    A fresh copy fitted on all the references predicts the queries, and one fitted on the other
+    folds predicts each fold of the references. Both tables have a `std` column if the regressor is
+    a forest or its `predict` takes `return_std`.
+
+    Args:
+        estimator: Only its settings are used, never an earlier fit.
+        reference_features: One row for each reference, in any form that the estimator takes.
+        values: The references' known values, shape `(references,)`.
+        query_features: One row for each query.
+        groups: A label for each reference, such as its scaffold. Whole groups are then left out
+            together, and the labels fill the `group` column.
+        folds: The number of folds; with fewer references or groups, each is its own fold.
+        seed: Shuffles the references into folds. The folds of groups are not random.
+        reference_ids: One id for each reference; by default `ref-0`, `ref-1`, ...
+        query_ids: One id for each query; by default `query-0`, `query-1`, ...
+
+    Returns:
+        `(predictions, references)`: pandas frames if the features or values are, else Polars.
+
+    Example:
+        >>> import rankrefine_jax as rr
+        >>> from sklearn.dummy import DummyRegressor
+        >>> x, y = [[0], [1], [2], [3]], [1.0, 3.0, 10.0, 30.0]
+        >>> predictions, references = rr.regressors.from_cross_validation(
+        ...     DummyRegressor(), x, y, [[4]], groups=["a", "a", "b", "b"]
+        ... )
+        >>> references["prediction"].to_list()
+        [20.0, 20.0, 2.0, 2.0]
+    """
+    known = as_values(values)
+    check_consistent_length(reference_features, known)
+    splits = _splits(len(known), groups, folds, seed)
+    queries = _estimate(clone(estimator).fit(reference_features, known), query_features)
+
+    prediction, std = np.empty_like(known), np.empty_like(known)
+    for kept, left_out in splits:
+        fitted = clone(estimator).fit(_safe_indexing(reference_features, kept), known[kept])
+        fold = _estimate(fitted, _safe_indexing(reference_features, left_out))
+        prediction[left_out] = fold.prediction
+        std[left_out] = np.nan if fold.std is None else fold.std
+    if queries.std is None or np.isnan(std).any():
+        queries, references = Estimate(queries.prediction), Estimate(prediction)
+    else:
+        references = Estimate(prediction, std)
+    return make_tables(
+        queries,
+        references,
+        known,
+        query_ids=query_ids,
+        reference_ids=reference_ids,
+        groups=groups,
+        like=(reference_features, values, query_features),
+    )
+
+
+def _splits(
+    count: int, groups: ArrayLike | None, folds: int, seed: int
+) -> list[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+    """The rows kept and the rows left out, for each fold."""
+    if folds < 2:
+        raise ValueError(f"folds must be 2 or more, not {folds}.")
+    rows = np.arange(count)
+    if groups is None:
+        return list(KFold(min(folds, count), shuffle=True, random_state=seed).split(rows))
+
+    labels = as_labels("groups", groups, count)
+    pandas = nw.dependencies.get_pandas()
+    for row, label in enumerate(labels):
+        if label is None or (pandas and label is pandas.NA) or label != label:
+            raise ValueError(f"groups[{row}] is missing. Give a loner a group of its own.")
+    names, codes = np.unique([str(label) for label in labels], return_inverse=True)
+    if len(names) < 2:
+        raise ValueError("All references are in one group, so none can be left out. Omit groups.")
+    return list(GroupKFold(min(folds, len(names))).split(rows, groups=codes))
+
+
+def _estimate(fitted: Any, features: Any) -> Estimate:
+    if isinstance(fitted, Pipeline):
+        return _estimate(
+            fitted[-1], fitted[:-1].transform(features) if len(fitted) > 1 else features
+        )
+    if isinstance(fitted, FORESTS):
+        return forest_estimate(fitted, features)
+    if "return_std" in signature(fitted.predict).parameters:
+        prediction, std = fitted.predict(features, return_std=True)
+        # DummyRegressor answers with zeros, which would claim that it is never wrong.
+        return Estimate(np.ravel(prediction), np.ravel(std) if np.any(std) else None)
+    return Estimate(np.ravel(fitted.predict(features)))
