@@ -1,0 +1,171 @@
+"""Which pairs go to the judge: a given list, or rounds that each build on the answers so far."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from rankrefine_jax._judges.interview import Interview, Pair
+from rankrefine_jax._tables.batches import reporting_to
+from rankrefine_jax._tables.ids import Items
+from rankrefine_jax._tables.inputs import Inputs
+from rankrefine_jax._tables.messages import DataWarning, InputError, counted, logger, option
+from rankrefine_jax._tables.table import Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rounds:
+    """The options of the loop, checked on creation. `ask_in_rounds` describes each."""
+
+    rounds: int
+    per_query: int
+    budget: int | None
+    top: int | None
+    lower_is_better: bool
+    seed: int
+
+    def __post_init__(self) -> None:
+        for name in ("rounds", "per_query", "budget", "top"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int | np.integer) and value >= 1):
+                raise InputError(f"{option(name)} must be a whole number of 1 or more.")
+
+
+def listed_pairs(inputs: Inputs, table: Table | None) -> list[Pair]:
+    """The pairs in a table's `left` and `right`, refusing any that would be paid for in vain."""
+    if table is None or not table.height:
+        return []
+    n_queries = inputs.predictions.height
+    items = Items(inputs.ids, n_queries)
+    left, right = items.require(table, "left"), items.require(table, "right")
+    table.check("right", left == right, "is also the left item", "Remove the row.")
+    table.check(
+        "right",
+        np.maximum(left, right) < n_queries,
+        "is a query, like the left item",
+        "Pair each query with a reference, or remove the row.",
+    )
+    return list(zip(left.tolist(), right.tolist(), strict=True))
+
+
+def ask_listed(interview: Interview, pairs: list[Pair]) -> list[Pair]:
+    interview.ask(pairs)
+    interview.retry(pairs)
+    return pairs
+
+
+def ask_chosen(interview: Interview, inputs: Inputs, plan: Rounds) -> list[Pair]:
+    """Run the rounds. Returns their pairs, then any other that the log has answers for.
+
+    A rerun plays the rounds again from the first, and finds the answers in the log. Once calls are
+    withheld, the remaining rounds go on without answers, so as to count theirs.
+    """
+    earlier = earlier_comparisons(inputs)
+    pairs: list[Pair] = []
+    for done in range(plan.rounds):
+        share = None
+        if plan.budget is not None:
+            share = -(-(plan.budget - len(pairs)) // (plan.rounds - done))
+            if share <= 0:
+                break
+        outcomes = interview.outcomes(pairs, first=True)
+        so_far = pl.concat([earlier, as_comparisons(pairs, outcomes, interview.judge.name)])
+        chosen = _choose(inputs, so_far, plan, share, plan.seed + done)
+        logger.info("Round %d of %d: %s.", done + 1, plan.rounds, counted(len(chosen), "pair"))
+        if not chosen:
+            break
+        interview.ask(chosen)
+        pairs += chosen
+
+    given = earlier.filter(judge=interview.judge.name).select("left", "right").rows()
+    covered = {frozenset(pair) for pair in [*pairs, *given]}
+    for call in interview.answers:
+        if call[::-1] in interview.answers and frozenset(call) not in covered:
+            covered.add(frozenset(call))
+            pairs.append(call)
+    interview.retry(pairs)
+    return pairs
+
+
+def as_comparisons(pairs: Any, outcomes: np.ndarray, judges: str | np.ndarray) -> pl.DataFrame:
+    """A comparisons table that holds the items' numbers in place of their ids."""
+    left, right = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
+    return pl.DataFrame(
+        {
+            "left": left,
+            "right": right,
+            "outcome": pl.Series(outcomes, dtype=pl.Float64, nan_to_null=True),
+            "judge": pl.Series(np.broadcast_to(judges, left.shape).tolist(), dtype=pl.String),
+        }
+    )
+
+
+def earlier_comparisons(inputs: Inputs) -> pl.DataFrame:
+    """The answered comparisons that the user gave."""
+    study = inputs.study
+    of_queries, of_references, offset = study.comparisons, study.pairs, study.n_queries
+    query, reference = of_queries.query, of_queries.reference + offset
+    on_left = of_queries.query_on_left
+    left = [np.where(on_left, query, reference), of_references.left + offset]
+    right = [np.where(on_left, reference, query), of_references.right + offset]
+    outcome = [np.where(on_left, of_queries.outcome, 1 - of_queries.outcome), of_references.outcome]
+    return as_comparisons(
+        np.column_stack([np.concatenate(left), np.concatenate(right)]),
+        np.concatenate(outcome).astype(float).round(6),  # so that 0.7 is not 0.699999988
+        np.array(study.judges, object)[np.concatenate([of_queries.judge, of_references.judge])],
+    )
+
+
+def with_ids(inputs: Inputs, comparisons: pl.DataFrame) -> pl.DataFrame:
+    return comparisons.with_columns(
+        left=inputs.ids.gather(comparisons["left"]), right=inputs.ids.gather(comparisons["right"])
+    )
+
+
+def with_comparisons(inputs: Inputs, comparisons: pl.DataFrame) -> Inputs:
+    """The same items, with the answered ones of these comparisons."""
+    frame = with_ids(inputs, comparisons.drop_nulls("outcome"))
+    table = Table(
+        role="comparisons",
+        name="The judge's answers",
+        headers=frame.columns,
+        height=frame.height,
+        load=lambda position: frame.lazy().select(cell=pl.nth(position)),
+        place=lambda row: f"position {row}",
+    )
+    return Inputs(inputs.predictions, inputs.references, [table])
+
+
+def _choose(
+    inputs: Inputs, so_far: pl.DataFrame, plan: Rounds, budget: int | None, seed: int
+) -> list[Pair]:
+    import rankrefine_jax as rr
+
+    study = inputs.study
+    queries = {"id": study.query_ids, "prediction": study.prediction, "std": study.std}
+    references = {
+        "id": study.reference_ids,
+        "value": study.reference_value,
+        "prediction": study.reference_prediction,
+        "std": study.reference_std,
+        "group": study.reference_group,
+    }
+    # Whatever is worth a warning at the end is warned of when the results are refined.
+    with warnings.catch_warnings(), reporting_to(lambda done, total: None):
+        warnings.simplefilter("ignore", DataWarning)
+        chosen = rr.suggest_table(
+            *(
+                pl.DataFrame({k: v.tolist() for k, v in columns.items() if v is not None})
+                for columns in (queries, references)
+            ),
+            with_ids(inputs, so_far) if so_far.height else None,
+            per_query=plan.per_query,
+            budget=budget,
+            top=plan.top,
+            lower_is_better=plan.lower_is_better,
+            seed=seed,
+        )
+    number = {id_: item for item, id_ in enumerate(inputs.ids)}
+    return [(number[left], number[right]) for left, right in chosen.select("left", "right").rows()]
