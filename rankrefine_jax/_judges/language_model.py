@@ -99,7 +99,7 @@ class ModelJudge:
         )
         self._options: dict[str, Any] = {
             "logprobs": True,
-            "top_logprobs": 5,  # some servers allow no more
+            "top_logprobs": 20,
             "temperature": 0,
             "max_tokens": model.max_tokens,
         }
@@ -125,7 +125,7 @@ class ModelJudge:
             return Answer(problem=Problem.FAILED, reply=self._excerpt(cause))
         if dropped := self._options.keys() - options.keys():
             logger.info("The server rejects %s: asking without.", ", ".join(sorted(dropped)))
-            self._options = options
+        self._options = options
         answer = read_completion(text, self._model.max_tokens)
         return replace(answer, reply=answer.reply and self._excerpt(answer.reply))
 
@@ -182,7 +182,10 @@ def _plainer(options: dict[str, Any], status: int | None, message: str) -> dict[
         del plainer["temperature"]
     elif "logprobs" in options and ("logprob" in message or status in (400, 422)):
         # Not every server names what it rejects, and this is what most of them lack.
-        del plainer["logprobs"], plainer["top_logprobs"]
+        if options["top_logprobs"] > 5:
+            plainer["top_logprobs"] = 5  # the limit of some servers
+        else:
+            del plainer["logprobs"], plainer["top_logprobs"]
     else:
         return None
     return plainer

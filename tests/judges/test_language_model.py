@@ -64,10 +64,16 @@ def test_a_liking_for_one_side_cancels(server, ask_model):
     ("status", "message"),
     [(400, "logprobs is unsupported"), (403, "no logprobs"), (422, "bad field"), (500, "logprobs")],
 )
-def test_rejected_logprobs_cost_one_request(server, ask_model, status, message):
+def test_rejected_logprobs_are_given_up_once_for_the_whole_run(server, ask_model, status, message):
     server.behave = lambda request: (status, message) if "logprobs" in request else None
     assert outcomes(ask_model()) == [1, 0, 1]
-    assert len(server.requests) == 7
+    assert [request.get("top_logprobs") for request in server.requests] == [20, 5] + [None] * 6
+
+
+def test_a_server_that_allows_few_logprobs_is_asked_for_few(server, ask_model):
+    server.behave = lambda request: (400, "at most 5") if request["top_logprobs"] > 5 else None
+    assert outcomes(ask_model()) == [1, 0, 1]
+    assert [request["top_logprobs"] for request in server.requests] == [20] + [5] * 6
 
 
 def test_the_options_that_reasoning_models_reject_are_replaced(server, ask_model):
