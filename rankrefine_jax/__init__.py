@@ -1,1 +1,62 @@
 """Refine a regressor's predictions with pairwise comparisons."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from rankrefine_jax import aggregation, baselines, diagnostics, simulate
+from rankrefine_jax._arrays.paper.density import log_posterior
+from rankrefine_jax._arrays.paper.gating import gate
+from rankrefine_jax._arrays.paper.joint import JointRefined, refine_joint
+from rankrefine_jax._arrays.paper.refinement import Refined, refine
+from rankrefine_jax._arrays.paper.temperature import TemperatureFit, fit_temperature
+from rankrefine_jax._arrays.status import Status
+
+if TYPE_CHECKING:
+    from rankrefine_jax import judges, mcmc, regressors
+    from rankrefine_jax._tables.messages import DataWarning, InputError
+    from rankrefine_jax._tables.refining import refine_table
+
+__version__ = "0.1.0"
+
+# Names that load on first use, each with its module; a public submodule names itself.
+_LAZY: dict[str, str] = {
+    "judges": "rankrefine_jax.judges",
+    "regressors": "rankrefine_jax.regressors",
+    "mcmc": "rankrefine_jax.mcmc",
+    "DataWarning": "rankrefine_jax._tables.messages",
+    "InputError": "rankrefine_jax._tables.messages",
+    "refine_table": "rankrefine_jax._tables.refining",
+}
+
+__all__ = [
+    "DataWarning",
+    "InputError",
+    "JointRefined",
+    "Refined",
+    "Status",
+    "TemperatureFit",
+    "aggregation",
+    "baselines",
+    "diagnostics",
+    "fit_temperature",
+    "gate",
+    "judges",
+    "log_posterior",
+    "mcmc",
+    "refine",
+    "refine_joint",
+    "refine_table",
+    "regressors",
+    "simulate",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(_LAZY[name])
+    return module if module.__name__ == f"{__name__}.{name}" else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_LAZY, "__version__"})
