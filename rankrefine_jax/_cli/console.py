@@ -15,6 +15,8 @@ from rankrefine_jax._tables.messages import DataWarning, InputError, logger
 
 _Arguments = ParamSpec("_Arguments")
 
+_LARGE_JOB, _LONG_SECONDS = 500_000, 15
+
 
 def say(message: str) -> None:
     """Print on standard error, with any control characters spelled out."""
@@ -56,8 +58,8 @@ def reported(command: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
 def progress_bar(description: str) -> Iterator[Progress]:
     """Show a bar, which batches of queries drive by themselves; or call it with (done, total).
 
-    The bar pulses until the first report. Where standard error is no terminal, a job that lasts
-    prints a line every few seconds instead.
+    The bar pulses until the first report. Where standard error is no terminal, a long job
+    prints a line at each tenth instead.
     """
     from rich.console import Console
     from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -67,15 +69,16 @@ def progress_bar(description: str) -> Iterator[Progress]:
     label = TextColumn("{task.description}", markup=False)
     columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     bar = Bar(*columns, console=console, transient=True, redirect_stdout=False)
-    task, next_line = bar.add_task(description, total=None), 5.0
+    task, shown = bar.add_task(description, total=None), 0
 
     def report(done: int, total: int) -> None:
-        nonlocal next_line
+        nonlocal shown
         bar.update(task, completed=done, total=total)
-        elapsed = bar.tasks[0].elapsed or 0.0
-        if not console.is_interactive and elapsed > next_line:
-            say(f"{description}: {done:,} of {total:,}")
-            next_line = elapsed + 5
+        tenths = 10 * done // max(total, 1)
+        is_long = total >= _LARGE_JOB or (bar.tasks[0].elapsed or 0) > _LONG_SECONDS
+        if is_long and tenths != shown and not console.is_interactive:
+            say(f"{description} [{'#' * tenths:<10}] {10 * tenths}%")
+            shown = tenths
 
     if console.is_interactive:
         bar.start()

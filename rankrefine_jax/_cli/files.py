@@ -13,12 +13,8 @@ from rankrefine_jax._files.reading import WORKBOOK_SUFFIXES, read_table
 from rankrefine_jax._files.writing import check_output, write_table
 from rankrefine_jax._tables.inputs import Inputs
 from rankrefine_jax._tables.messages import InputError, counted, logger, quote, quote_all
-from rankrefine_jax._tables.table import OPTIONAL, REQUIRED, Table, header_key
+from rankrefine_jax._tables.table import COLUMNS, Table, header_key
 
-_COLUMNS = {
-    role: [name for choices in REQUIRED[role] for name in choices] + OPTIONAL[role]
-    for role in REQUIRED
-}
 _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 
 
@@ -95,10 +91,10 @@ def _by_table(entries: Sequence[str] | None) -> dict[str, str]:
     specific: dict[str, str] = {}
     for entry in entries or ():
         role, equals, value = entry.partition("=")
-        if equals and role in REQUIRED:
+        if equals and role in COLUMNS:
             specific[role] = value
         else:
-            general = dict.fromkeys(REQUIRED, entry)
+            general = dict.fromkeys(COLUMNS, entry)
     return general | specific
 
 
@@ -106,9 +102,9 @@ def _parse_rename(entry: str) -> tuple[list[str], str, str]:
     """The tables that `[TABLE.]COLUMN=NAME` applies to, our name and the user's."""
     target, _, theirs = entry.partition("=")
     table, _, ours = header_key(target).rpartition(".")
-    roles = [role for role, names in _COLUMNS.items() if ours in names and table in ("", role)]
+    roles = [role for role, names in COLUMNS.items() if ours in names and table in ("", role)]
     if not roles or not theirs.strip():
-        known = dict.fromkeys(name for names in _COLUMNS.values() for name in names)
+        known = dict.fromkeys(name for names in COLUMNS.values() for name in names)
         raise InputError(
             f"--column {quote(entry)} is not understood. Write COLUMN=NAME or TABLE.COLUMN=NAME, "
             f"where NAME is the header in your file and COLUMN is one of {quote_all(known)}."

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rankrefine_jax._tables.table import REQUIRED, header_key
+from rankrefine_jax._tables.table import COLUMNS, REQUIRED, header_key
 
 HEADER_WITHIN = 100  # rows
 
@@ -17,6 +17,10 @@ class Reading:
     encoding: str = "utf-8"
     sheet: str | None = None
     decimal: str | None = None
+
+    def is_known(self, header: str) -> bool:
+        """Whether a header names one of the table's own columns."""
+        return header_key(header) in map(header_key, [*COLUMNS[self.role], *self.renames.values()])
 
     def matches(self, row: Iterable[str]) -> int:
         """How many of the required columns a row names."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-Progress = Callable[[int, int], None]  # called with the queries done, and their total
+Progress = Callable[[int, int], None]  # called with the work done, and its total
 
 _NARROWEST = 32
 _SMALL_CELLS, _LARGE_CELLS = 2**13, 2**18
@@ -46,6 +46,11 @@ def reporting_to(progress: Progress) -> Iterator[None]:
         _progress.reset(token)
 
 
+def report_progress(done: int, total: int) -> None:
+    if progress := _progress.get():
+        progress(done, total)
+
+
 def batches(counts: np.ndarray, *, max_rows: int | None = None) -> Iterator[Batch]:
     """Cover every query once, given the counts of comparisons that are sorted by query.
 
@@ -56,8 +61,7 @@ def batches(counts: np.ndarray, *, max_rows: int | None = None) -> Iterator[Batc
     [(array([0, 2]), (256, 32)), (array([1]), (1, 131072))]
     """
     starts = np.cumsum(counts) - counts
-    progress, done = _progress.get(), 0
-    fewest, k = 0, _NARROWEST
+    done, fewest, k = 0, 0, _NARROWEST
     while done < len(counts):
         group = np.flatnonzero((fewest <= counts) & (counts <= k))
         cells = _SMALL_CELLS if len(group) * k <= _LARGE_CELLS else _LARGE_CELLS
@@ -71,8 +75,7 @@ def batches(counts: np.ndarray, *, max_rows: int | None = None) -> Iterator[Batc
                 mask=np.arange(k) < np.pad(counts[queries], padding)[:, None],
             )
             done += len(queries)
-            if progress:
-                progress(done, len(counts))
+            report_progress(done, len(counts))
         fewest, k = k + 1, 4 * k
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from rankrefine_jax._tables.batches import report_progress
 from rankrefine_jax._tables.ids import Items
 from rankrefine_jax._tables.messages import InputError, counted, warn
 from rankrefine_jax._tables.outcomes import read_outcomes
@@ -43,7 +44,11 @@ def read_comparisons(
 
 
 def _usable_rows(table: Table, items: Items, judges: tuple[str, ...]) -> list[np.ndarray]:
-    left, right = items.require(table, "left"), items.require(table, "right")
+    # The two columns of ids take nearly all of the time.
+    left = items.require(table, "left")
+    report_progress(table.height, 2 * table.height)
+    right = items.require(table, "right")
+    report_progress(2 * table.height, 2 * table.height)
     outcome = read_outcomes(table, items, left, right)
     usable = np.ones(table.height, bool)
     for fault, faulty in [

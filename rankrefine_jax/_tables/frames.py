@@ -14,6 +14,8 @@ from rankrefine_jax._tables.table import Table
 
 Frame = Any  # a pandas or Polars DataFrame
 
+_PANDAS_HINT = " pandas reads an id such as NA as missing, unless given keep_default_na=False."
+
 
 def from_frames(predictions: Frame, references: Frame, comparisons: Frame | None) -> Inputs:
     """Wrap the three frames. `comparisons` may be None or have no rows."""
@@ -57,7 +59,10 @@ def pair_frame(
 
 
 def _wrap(frame: Frame, role: str) -> nw.DataFrame[Any]:
-    wrapped = nw.from_native(frame, eager_only=True, pass_through=True)
+    try:
+        wrapped = nw.from_native(frame, eager_only=True, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise InputError(f"{role} repeats a column's name. Keep one of each. {error}") from None
     if not isinstance(wrapped, nw.DataFrame):
         raise InputError(
             f"{role} is a {type(frame).__name__}. Pass a pandas or Polars DataFrame; "
@@ -75,11 +80,12 @@ def _table(native: Frame, role: str) -> Table:
 
     return Table(
         role=role,
-        name=f"The {role} table",
+        name=role,
         headers=[str(header) for header in frame.columns],
         height=len(frame),
         load=load,
         place=lambda row: f"position {row}",
+        blank_id_hint=_PANDAS_HINT if frame.implementation.is_pandas_like() else "",
     )
 
 
@@ -87,16 +93,11 @@ def _to_polars(series: nw.Series[Any]) -> pl.Series:
     """Goes through NumPy, since the direct way from pandas needs pyarrow."""
     if series.implementation.is_polars():
         return series.to_native()
+    missing = series.is_null().to_numpy()
     if series.dtype.is_numeric() or series.dtype == nw.Boolean:
-        missing = series.is_null().to_numpy()
         present = pl.Series(series.drop_nulls().to_numpy())
     else:
-        missing = series.is_null().to_numpy()
-        cells = series.drop_nulls().to_list()
-        is_text = series.dtype == nw.String and all(type(cell) is str for cell in cells)
-        present = pl.Series(
-            cells if is_text else [cell_text(cell) for cell in cells], dtype=pl.String
-        )
+        present = pl.Series(map(cell_text, series.drop_nulls().to_list()), dtype=pl.String)
     if not missing.any():
         return present
     positions = pl.Series(np.cumsum(~missing) - 1).scatter(np.flatnonzero(missing), None)

@@ -10,12 +10,20 @@ from rankrefine_jax._tables.table import Table, as_text
 TEXT_GUARD = "'"
 
 
+def id_keys(ids: pl.Series) -> pl.Series:
+    """Ids in the form that is matched: Unicode can store the same accented letter in two ways."""
+    return ids.str.normalize("NFC")
+
+
 def unique_ids(table: Table) -> pl.Series:
     ids = table.text("id")
-    table.check("id", ids.is_null(), "is empty", "Give the row an id, or remove it.")
-    repeated = ~ids.is_first_distinct()
+    table.check(
+        "id", ids.is_null(), "is empty", "Give the row an id, or remove it." + table.blank_id_hint
+    )
+    keys = id_keys(ids)
+    repeated = ~keys.is_first_distinct()
     if repeated.any():
-        first = (ids == ids.filter(repeated)[0]).arg_true()[0]
+        first = (keys == keys.filter(repeated)[0]).arg_true()[0]
         table.refuse(
             "id",
             repeated,
@@ -31,7 +39,7 @@ class Items:
     def __init__(self, ids: pl.Series, n_queries: int) -> None:
         self.n_queries = n_queries
         self._ids = ids
-        self._enum = pl.Enum(ids)
+        self._enum = pl.Enum(id_keys(ids))
 
     def find(self, table: Table, column: str) -> np.ndarray:
         """The item in each row of a column, or -1."""
@@ -39,13 +47,13 @@ class Items:
         def exact(dtype: pl.DataType) -> pl.Expr:
             return self._number(as_text(dtype)).fill_null(-1)
 
-        def unguarded(dtype: pl.DataType) -> pl.Expr:
-            return self._number(as_text(dtype).str.strip_prefix(TEXT_GUARD)).fill_null(-1)
+        def lenient(dtype: pl.DataType) -> pl.Expr:
+            key = as_text(dtype).str.normalize("NFC")
+            unguarded = key.str.strip_prefix(TEXT_GUARD)
+            return pl.coalesce(self._number(key), self._number(unguarded), -1)
 
         found = table.select(column, exact).to_numpy()
-        if (found < 0).any():
-            found = np.where(found < 0, table.select(column, unguarded).to_numpy(), found)
-        return found
+        return table.select(column, lenient).to_numpy() if (found < 0).any() else found
 
     def require(self, table: Table, column: str) -> np.ndarray:
         """The item in each row of a column, all of which must be known."""
@@ -58,7 +66,7 @@ class Items:
                     column,
                     table.text(column).is_null(),
                     "is empty",
-                    "Fill it in, or remove the row.",
+                    "Fill it in, or remove the row." + table.blank_id_hint,
                 )
             table.refuse(
                 column, unknown, "is no id of the predictions or the references", self._hint(text)

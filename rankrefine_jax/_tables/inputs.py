@@ -1,5 +1,6 @@
 """The three tables together: checked, and turned into a study."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -8,12 +9,18 @@ import numpy as np
 import polars as pl
 
 from rankrefine_jax._tables.comparisons import read_comparisons
-from rankrefine_jax._tables.ids import Items, unique_ids
+from rankrefine_jax._tables.ids import Items, id_keys, unique_ids
 from rankrefine_jax._tables.in_sample import warn_if_in_sample
 from rankrefine_jax._tables.messages import InputError
 from rankrefine_jax._tables.numbers import finite_numbers
 from rankrefine_jax._tables.study import Study
 from rankrefine_jax._tables.table import Table
+
+_FOOTER_ROWS = 5
+_SUMMARY_ID = re.compile(
+    r"(grand )?totals?:?|(sum|mean|average|avg|median|summe|gesamt|mittelwert|moyenne):?",
+    re.IGNORECASE,
+)
 
 
 class Inputs:
@@ -35,14 +42,15 @@ class Inputs:
         if not references.height:
             raise InputError(f"{references.name} has no rows. List the items of known value in it.")
         query_ids, reference_ids = unique_ids(predictions), unique_ids(references)
+        query_keys, reference_keys = id_keys(query_ids), id_keys(reference_ids)
         predictions.check(
             "id",
-            query_ids.is_in(reference_ids.implode()),
+            query_keys.is_in(reference_keys.implode()),
             f"is also in {references.name}",
             "An item is either a query or a reference: remove it from one of the two tables.",
         )
-        self.query_rows = query_ids.arg_sort().to_numpy()
-        self.reference_rows = reference_ids.arg_sort().to_numpy()
+        self.query_rows = query_keys.arg_sort().to_numpy()
+        self.reference_rows = reference_keys.arg_sort().to_numpy()
         self.ids = pl.concat([query_ids[self.query_rows], reference_ids[self.reference_rows]])
 
     @cached_property
@@ -51,9 +59,9 @@ class Inputs:
         queries, references = self.predictions, self.references
         query_rows, reference_rows = self.query_rows, self.reference_rows
         items = Study(
-            prediction=finite_numbers(queries, "prediction")[query_rows],
+            prediction=_labels(queries, "prediction")[query_rows],
             std=_optional(queries, "std", _stds, query_rows),
-            reference_value=finite_numbers(references, "value")[reference_rows],
+            reference_value=_labels(references, "value")[reference_rows],
             reference_prediction=_optional(
                 references, "prediction", finite_numbers, reference_rows
             ),
@@ -98,6 +106,22 @@ def _optional(
     table: Table, column: str, read: Callable[[Table, str], np.ndarray], rows: np.ndarray
 ) -> np.ndarray | None:
     return read(table, column)[rows] if table.is_filled(column) else None
+
+
+def _labels(table: Table, column: str) -> np.ndarray:
+    """A table's main numbers, among which a spreadsheet's closing row of totals would hide."""
+    numbers = finite_numbers(table, column)
+    for row in range(max(2, table.height - _FOOTER_ROWS), table.height):
+        if _SUMMARY_ID.fullmatch(table.cell("id", row) or ""):
+            above = numbers[:row]
+            if np.isclose(numbers[row], [above.sum(), above.mean(), np.median(above)], 0.02).any():
+                table.refuse(
+                    column,
+                    np.arange(table.height) == row,
+                    "sums up the rows above it",
+                    "Remove the row, or give it another id if it is an item.",
+                )
+    return numbers
 
 
 def _stds(table: Table, column: str) -> np.ndarray:

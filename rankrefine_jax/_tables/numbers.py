@@ -70,7 +70,8 @@ def _parse(text: pl.Series, mark: str) -> pl.Series:
 def _shown_mark(text: pl.Series) -> str | None:
     """The decimal mark of most of the cells that can be read in only one way."""
     if not text.str.contains(",", literal=True).any():
-        text = text.filter(~text.str.contains(_TWO_READINGS)).head(1000)
+        marked = text.filter(text.str.contains(".", literal=True))
+        text = marked.filter(~marked.str.contains(_TWO_READINGS)).head(1000)
     points, commas = (_parse(text, mark).count() for mark in ".,")
     if points == commas:
         mixed = (_parse(text, ".").is_null() != _parse(text, ",").is_null()).any()

@@ -129,15 +129,28 @@ def _sorted_answers(keys: list[tuple[Any, DTypeLike]], outcome: Any) -> list[np.
     if not answered.all():
         columns = [column[answered] for column in columns]
 
-    # Sorting one packed key is several times faster than a lexical sort of the columns.
-    packed = np.zeros(len(columns[-1]), np.int64)
-    for column in columns[:-1]:
-        packed *= int(column.max(initial=0)) + 1
-        packed += column
-    order = np.argsort(packed)
+    # Floats from 0 to 1 sort as their bits do, and few bits vary if they are all 0, 0.5 or 1.
+    bits = np.abs(columns[-1]).view(np.uint32)
+    used = int(np.bitwise_or.reduce(bits)) or 1
+    unused = (used & -used).bit_length() - 1
+    bits >>= unused
+    *columns, bits = _sort_together([*columns[:-1], bits])
+    return [*columns, (bits << unused).view(np.float32)]
+
+
+def _sort_together(columns: list[np.ndarray]) -> list[np.ndarray]:
+    """Sort rows of whole numbers. Packed into one word each, they sort far faster."""
+    widths = [int(column.max(initial=0)).bit_length() for column in columns]
+    if sum(widths) > 63:
+        order = np.lexsort(columns[::-1])
+        return [column[order] for column in columns]
+    packed = np.zeros(len(columns[0]), np.int64)
+    for column, width in zip(columns, widths, strict=True):
+        packed <<= width
+        packed |= column
     packed.sort()
-    repeats = np.flatnonzero(packed[1:] == packed[:-1])
-    tied = np.union1d(repeats, repeats + 1)
-    order[tied] = order[tied][np.lexsort((columns[-1][order[tied]], packed[tied]))]
-    del packed
-    return [column[order] for column in columns]
+    unpacked = []
+    for column, width in zip(columns[::-1], widths[::-1], strict=True):
+        unpacked.append((packed & (2**width - 1)).astype(column.dtype))
+        packed >>= width
+    return unpacked[::-1]

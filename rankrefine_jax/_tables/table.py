@@ -12,15 +12,15 @@ from rankrefine_jax._tables.messages import InputError, counted, quote, quote_al
 CELL = pl.col("cell")
 
 # For each table, the columns that it must have; any one of a tuple will do.
-REQUIRED = {
+REQUIRED: dict[str, list[tuple[str, ...]]] = {
     "predictions": [("id",), ("prediction",)],
     "references": [("id",), ("value",)],
     "comparisons": [("left",), ("right",), ("outcome", "winner")],
 }
-OPTIONAL = {
-    "predictions": ["std"],
-    "references": ["prediction", "std", "group"],
-    "comparisons": ["judge"],
+COLUMNS = {
+    "predictions": ["id", "prediction", "std"],
+    "references": ["id", "value", "prediction", "std", "group"],
+    "comparisons": ["left", "right", "outcome", "winner", "judge"],
 }
 MAX_ROWS = {"predictions": 20_000_000, "references": 1_000_000, "comparisons": 500_000_000}
 
@@ -52,6 +52,7 @@ class Table:
         renames: The user's header for any of our column names.
         decimal: The decimal mark of numbers held as text, if the user stated it.
         usual_decimal: The mark to assume where no cell shows it; None if that would be a guess.
+        blank_id_hint: A likely cause of an empty id, added to the remedy.
     """
 
     role: str
@@ -63,6 +64,7 @@ class Table:
     renames: Mapping[str, str] = field(default_factory=dict)
     decimal: str | None = None
     usual_decimal: str | None = "."
+    blank_id_hint: str = ""
 
     def __post_init__(self) -> None:
         check_height(self.name, self.role, self.height)
@@ -94,7 +96,11 @@ class Table:
             raise InputError(
                 f"{self.name} has no column {wanted}, which the {self.role} need. "
                 f"Its columns are: {quote_all(filter(None, self.headers)) or 'none'}. "
-                f"Rename one or, with the command, pass --column {choices[0]}=NAME."
+                + (
+                    f"Rename one or, with the command, pass --column {choices[0]}=NAME."
+                    if choices in REQUIRED[self.role]
+                    else "Add it, or name one of those."
+                )
             )
 
     def cells(self, column: str) -> pl.LazyFrame:
@@ -113,7 +119,14 @@ class Table:
                 f"{self.name}, column {quote(column)}: the cells are of type {dtype}. "
                 "Give one number or one text per cell."
             )
-        return self.cells(column).select(convert(dtype)).collect(engine="streaming").to_series()
+        try:
+            return self.cells(column).select(convert(dtype)).collect(engine="streaming").to_series()
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(
+                f"{self.name}, column {quote(column)}, cannot be read ({cause}). "
+                "Write the table again, with numbers or text in that column."
+            ) from error
 
     def text(self, column: str) -> pl.Series:
         return self.select(column, as_text)
