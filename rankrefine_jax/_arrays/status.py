@@ -28,6 +28,7 @@ class Status(enum.IntEnum):
 
     INVALID_INPUT = 100
     NOT_CONVERGED = 101
+    NO_COMPARISONS = 102
 
     @property
     def is_error(self) -> bool:
@@ -85,6 +86,7 @@ _MESSAGES = {
         "An input is out of range. Predictions and compared references must be finite, std and "
         "weights not negative, the temperature positive and outcomes between 0 and 1."
     ),
+    Status.NO_COMPARISONS: "A rank-only estimate needs at least one answered comparison.",
     Status.NOT_CONVERGED: (
         "The solver did not reach its tolerance. Rescale the labels, or compute in float64."
     ),
