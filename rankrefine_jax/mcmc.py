@@ -1,0 +1,6 @@
+"""The full posterior, by NumPyro: models to sample or extend, and a check of the fast results."""
+
+from rankrefine_jax._arrays.sampling.checking import Check
+from rankrefine_jax._arrays.sampling.paper import check, model
+
+__all__ = ["Check", "check", "model"]
