@@ -8,6 +8,7 @@ import polars as pl
 
 from benchmarks.splits import Split
 from rankrefine_jax import simulate
+from rankrefine_jax._tables import study
 
 JUDGES = {name: jax.jit(getattr(simulate, name)) for name in simulate.__all__}
 
@@ -57,13 +58,33 @@ def simulate_comparisons(split: Split, judge: str, accuracy: float, k: int) -> C
     return Comparisons(met[:, :k], outcomes[:, :k], pair_left, pair_right, pair_outcomes)
 
 
+def as_study(split: Split, comparisons: Comparisons) -> study.Study:
+    """What `refine_table` would read from `as_tables`, without the cost of the frames."""
+    return study.Study(
+        prediction=split.prediction,
+        std=split.std,
+        reference_value=split.ref_values,
+        reference_prediction=split.ref_prediction,
+        reference_std=split.ref_std,
+        comparisons=study.Comparisons.of(
+            np.arange(len(split.truth))[:, None],
+            comparisons.references,
+            comparisons.outcomes,
+            query_on_left=~_swapped(split, comparisons).reshape(comparisons.outcomes.shape),
+        ),
+        pairs=study.Pairs.of(
+            comparisons.pair_left, comparisons.pair_right, comparisons.pair_outcomes
+        ),
+    )
+
+
 def as_tables(split: Split, comparisons: Comparisons) -> Tables:
     """Lay a split out as a user would hold it, with each query on a random side."""
     n_references, (n_queries, k) = len(split.ref_values), comparisons.outcomes.shape
     query_ids = n_references + np.arange(n_queries)
     query, reference = query_ids.repeat(k), comparisons.references.ravel()
     outcome = comparisons.outcomes.ravel()
-    swap = np.random.default_rng([split.seed, 2]).random(query.size) < 0.5
+    swap = _swapped(split, comparisons)
     return Tables(
         pl.DataFrame({"id": query_ids, "prediction": split.prediction, "std": split.std}),
         pl.DataFrame(
@@ -94,3 +115,7 @@ def beta(split: Split, refined: np.ndarray) -> float:
 def coverage(split: Split, lower: np.ndarray, upper: np.ndarray) -> float:
     """The share of the queries whose interval holds the truth."""
     return float(np.mean((lower <= split.truth) & (split.truth <= upper)))
+
+
+def _swapped(split: Split, comparisons: Comparisons) -> np.ndarray:
+    return np.random.default_rng([split.seed, 2]).random(comparisons.outcomes.size) < 0.5

@@ -62,6 +62,7 @@ def mlp(features: np.ndarray, labels: np.ndarray, seed: int) -> Ensemble:
         model = TransformedTargetRegressor(
             make_pipeline(VarianceThreshold(), MinMaxScaler(clip=True), network),
             transformer=StandardScaler(),
+            check_inverse=False,
         )
         # The fixed number of epochs is the regularisation.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
