@@ -2,7 +2,7 @@
 
 import typer
 
-from rankrefine_jax._cli import demo, refine
+from rankrefine_jax._cli import check, demo, refine
 from rankrefine_jax._cli.console import reported
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 
 app.command("refine")(reported(refine.run))
+app.command("check")(reported(check.run))
 app.command("demo")(reported(demo.run))
 
 

@@ -1,0 +1,95 @@
+"""`rankrefine check`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from rankrefine_jax._cli import parameters as shared
+from rankrefine_jax._cli.console import progress_bar, say
+from rankrefine_jax._tables.messages import counted
+from rankrefine_jax._tables.options import Options
+
+Method = Annotated[str, Option(metavar="NAME", help="One of gated, temp, mle, map.")]
+Sample = Annotated[int, Option(min=1, metavar="N", help="How many queries to check.")]
+Seed = Annotated[
+    int, Option(min=0, max=2**31 - 1, metavar="N", help="Picks the queries and seeds the sampler.")
+]
+Everything = Annotated[bool, Option("--all", help="List the queries that agree too.")]
+
+_CAVEAT = (
+    "Agreement vouches for the approximation, not for the model: if the judge or the regressor "
+    "errs in a way that the model leaves out, the intervals can still miss the truth."
+)
+
+
+def run(
+    *,
+    predictions: shared.Predictions,
+    references: shared.References,
+    comparisons: shared.Comparisons,
+    method: Method,
+    output: shared.Output = None,
+    sample: Sample = 100,
+    seed: Seed = 0,
+    everything: Everything = False,
+    level: shared.Level = 0.9,
+    std: shared.Std = None,
+    temperature: shared.Temperature = None,
+    temperature_from: shared.TemperatureFrom = None,
+    accuracy: shared.Accuracy = None,
+    gamma: shared.Gamma = None,
+    unit: shared.Unit = None,
+    column: shared.Column = None,
+    encoding: shared.Encoding = None,
+    sheet: shared.Sheet = None,
+    decimal: shared.Decimal = None,
+) -> None:
+    """Check refined predictions against their full posterior.
+
+    Runs NUTS on a sample of the queries, and lists those whose refined value or width disagrees
+    with it. Agreement vouches for the approximation, not for the model.
+    """
+    import polars as pl
+
+    from rankrefine_jax._cli.files import read_inputs, write_output
+    from rankrefine_jax._tables.checking import check_study, choose_queries
+
+    options = Options(
+        method=method,
+        level=level,
+        std=std,
+        temperature=temperature,
+        temperature_from=temperature_from,
+        accuracy=accuracy,
+        gamma=gamma,
+        unit=unit,
+    )
+    with progress_bar("Reading"):
+        study = read_inputs(
+            predictions,
+            references,
+            comparisons,
+            output=output,
+            column=column,
+            encoding=encoding,
+            sheet=sheet,
+            decimal=decimal,
+        ).study
+    queries = choose_queries(study, sample, seed)
+    with progress_bar("Sampling"):
+        columns = check_study(study, options, queries, seed)
+
+    assert study.query_ids is not None
+    ids = pl.Series(study.query_ids[queries].tolist(), dtype=pl.String)
+    checked = pl.DataFrame({"id": ids, **columns}).fill_nan(None)
+    checked = checked.sort(pl.col("agrees"), -pl.col("mean_distance").abs(), maintain_order=True)
+    agreeing, converged = int(columns["agrees"].sum()), int(columns["converged"].sum())
+    unsettled = len(queries) - converged
+    say(
+        f"Checked {len(queries):,} of {counted(study.n_queries, 'query')}: {agreeing:,} agree with "
+        f"NUTS, {converged - agreeing:,} disagree, and {unsettled:,} did not converge."
+    )
+    if converged > agreeing:
+        say("Where they disagree, prefer the sampled median and interval.")
+    say(_CAVEAT)
+    write_output(checked if everything else checked.filter(~pl.col("agrees")), output)
