@@ -4,6 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from rankrefine_jax import aggregation, baselines, diagnostics, simulate
+from rankrefine_jax._arrays.calibrated.calibration import calibrate
+from rankrefine_jax._arrays.calibrated.inference import Posterior, posterior
+from rankrefine_jax._arrays.calibrated.model import Calibration
 from rankrefine_jax._arrays.paper.density import log_posterior
 from rankrefine_jax._arrays.paper.gating import gate
 from rankrefine_jax._arrays.paper.joint import JointRefined, refine_joint
@@ -29,20 +32,24 @@ _LAZY: dict[str, str] = {
 }
 
 __all__ = [
+    "Calibration",
     "DataWarning",
     "InputError",
     "JointRefined",
+    "Posterior",
     "Refined",
     "Status",
     "TemperatureFit",
     "aggregation",
     "baselines",
+    "calibrate",
     "diagnostics",
     "fit_temperature",
     "gate",
     "judges",
     "log_posterior",
     "mcmc",
+    "posterior",
     "refine",
     "refine_joint",
     "refine_table",

@@ -1,0 +1,163 @@
+"""`posterior`: each query's whole distribution under a calibration."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int
+
+from rankrefine_jax._arrays import inputs
+from rankrefine_jax._arrays.calibrated import quadrature
+from rankrefine_jax._arrays.calibrated.model import Calibration
+from rankrefine_jax._arrays.calibrated.perception import Met
+from rankrefine_jax._arrays.calibrated.query import Given, Posed, map_posed
+from rankrefine_jax._arrays.status import Status
+
+
+class Posterior(NamedTuple):
+    """What `posterior` returns. The summaries have the shape of the batch.
+
+    Attributes:
+        median: the estimate with the least expected absolute error.
+        mean: the posterior mean.
+        std: the posterior standard deviation.
+        status: `Status` codes. With an error code, the summaries are NaN.
+        count: the comparisons used, those with an outcome and a weight above 0.
+        nodes: ascending labels, on one more axis, placed for each query.
+        cdf: the distribution function at `nodes`, between which it is linear.
+    """
+
+    median: Float[Array, "*batch"]
+    mean: Float[Array, "*batch"]
+    std: Float[Array, "*batch"]
+    status: Int[Array, "*batch"]
+    count: Int[Array, "*batch"]  # type: ignore[assignment]
+    nodes: Float[Array, "*batch nodes"]
+    cdf: Float[Array, "*batch nodes"]
+
+    def quantile(self, q: ArrayLike) -> Float[Array, "..."]:
+        """The label below which lies probability `q`; NaN unless `0 <= q <= 1`.
+
+        As in `numpy.quantile`, the result has the axes of `q` and then those of the batch.
+        """
+        levels = inputs.as_array("q", q).astype(self.cdf.dtype)
+        return _quantile(self.nodes, self.cdf, levels.reshape(levels.shape + (1,) * self.std.ndim))
+
+    def prob_above(self, threshold: ArrayLike) -> Float[Array, "..."]:
+        """The probability that the value exceeds `threshold`, which broadcasts with the batch."""
+        at = inputs.as_array("threshold", threshold).astype(self.nodes.dtype)
+        return 1 - _read(at, self.nodes, self.cdf)
+
+
+def posterior(
+    calibration: Calibration,
+    prediction: ArrayLike,
+    ref_values: ArrayLike,
+    outcomes: ArrayLike,
+    *,
+    std: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    judges: ArrayLike | None = None,
+    query_on_left: ArrayLike | None = None,
+) -> Posterior:
+    """Each query's posterior under the calibrated model.
+
+    With `u` the query's normal score among the references, and `z` how it is perceived,
+
+        p(u) ~ prior(u | prediction, std) * integral p(z | u) prod_i P(outcomes_i | z - u_i) dz.
+
+    Both integrals run over nodes placed for each query. Quantiles are within 0.01 posterior
+    standard deviations of the exact ones or, where the density is too low to fix them, within 0.001
+    in probability. The results are differentiable in every floating-point argument.
+
+    Args:
+        calibration: what `calibrate` returned.
+        prediction: the regressor's predictions, broadcast to `batch`.
+        ref_values: the references' values, `(*batch, k)`, or `(k,)` if all queries share them.
+        outcomes: shape `(*batch, k)`. 1 where the query was judged greater, 0 where smaller, any
+            probability in between, and NaN for not asked.
+        std: the regressor's standard deviations, broadcast to `batch`. 0 keeps the prediction.
+        weights: how many times each comparison counts, shaped like `ref_values`.
+        judges: who gave each answer, numbered as for `calibrate`. Any other number, or leaving
+            this out, stands for the typical judge.
+        query_on_left: whether the query stood on the left, for a judge who favours a side.
+
+    Returns:
+        A `Posterior`. `Status.ABOVE_REFERENCES` and `BELOW_REFERENCES` mark the queries that the
+        comparisons bound on one side only.
+
+    A reliable judge puts a query predicted at 5 between the references at 12 and 13:
+
+    >>> import numpy as np
+    >>> import rankrefine_jax as rr
+    >>> values = np.arange(20.0)
+    >>> left, right = np.nonzero(~np.eye(20, dtype=bool))
+    >>> calibration = rr.calibrate(values, left, right, left > right)
+    >>> result = rr.posterior(calibration, 5.0, values, values < 12.5, std=6.0)
+    >>> print(f"{result.median:.1f}, {result.prob_above(10.0):.2f}")
+    12.5, 1.00
+    """
+    given = Given.of(prediction, ref_values, outcomes, std, weights, judges, query_on_left)
+    return _posterior(calibration, given)
+
+
+@jax.jit
+def _posterior(calibration: Calibration, given: Given) -> Posterior:
+    dtype = inputs.float_dtype(given)
+
+    def summarise(posed: Posed) -> Posterior:
+        integral = quadrature.integrate(posed.problem)
+        nodes = jnp.where(posed.is_certain, posed.prediction, integral.labels)
+        median = _quantile(nodes, integral.below, jnp.asarray(0.5, nodes.dtype))
+        mean, std = quadrature.moments(nodes, integral.below)
+
+        status = jnp.where(
+            integral.error > 1, Status.COARSE_QUADRATURE.value, _beyond(posed.problem.met)
+        )
+        status = jnp.where(posed.is_certain, Status.OK.value, status)
+        status = jnp.where(jnp.isfinite(median + std), status, Status.NOT_CONVERGED.value)
+        status = jnp.where(posed.is_valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)
+        median, mean, std, nodes, below = (
+            jnp.where(status < Status.INVALID_INPUT.value, x, jnp.nan).astype(dtype)
+            for x in (median, mean, std, nodes, integral.below)
+        )
+        count = jnp.sum(posed.problem.met.weight > 0, dtype=jnp.int32)
+        return Posterior(median, mean, std, status, count, nodes, below)
+
+    return map_posed(summarise, calibration, given, width=quadrature.CELLS)
+
+
+def _beyond(met: Met) -> Array:
+    """Flag a clean sweep of wins or of losses, if it is long or reaches the outer references."""
+    used = met.weight > 0
+    greater = jnp.where(met.curve.ceiling < met.curve.floor, 1 - met.outcome, met.outcome)
+    count = jnp.sum(used)
+
+    def swept(won: Array, height: Array) -> Array:
+        return jnp.all(won | ~used) & ((count >= 10) | jnp.any(used & (height > 1.5)))
+
+    above, below = swept(greater > 0.5, met.position), swept(greater < 0.5, -met.position)
+    flag = jnp.where(below, Status.BELOW_REFERENCES.value, Status.OK.value)
+    return jnp.where(above, Status.ABOVE_REFERENCES.value, flag)
+
+
+@jax.jit
+def _quantile(nodes: Array, cdf: Array, levels: Array) -> Array:
+    return jnp.where((levels >= 0) & (levels <= 1), _read(levels, cdf, nodes), jnp.nan)
+
+
+@jax.jit
+def _read(at: Array, across: Array, up: Array) -> Array:
+    """Interpolate along the last axis. At a vertical step, the result is the step's top."""
+    shape = jnp.broadcast_shapes(at.shape, across.shape[:-1])
+    at = jnp.broadcast_to(at, shape)
+    across, up = (x.reshape((1,) * (len(shape) + 1 - x.ndim) + x.shape) for x in (across, up))
+    passed = jnp.sum(across <= at[..., None], axis=-1, keepdims=True)
+    ends = jnp.clip(jnp.concatenate([passed - 1, passed], axis=-1), 0, across.shape[-1] - 1)
+    (x0, x1), (y0, y1) = (
+        jnp.moveaxis(jnp.take_along_axis(x, ends, axis=-1), -1, 0) for x in (across, up)
+    )
+    share = jnp.where(x1 > x0, at - x0, 0) / jnp.where(x1 > x0, x1 - x0, 1)
+    return jnp.where(jnp.isnan(at), jnp.nan, y0 + share * (y1 - y0))
