@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from rankrefine_jax._arrays.paper.gating import gate
@@ -13,6 +14,9 @@ from rankrefine_jax._tables.study import Study
 
 # The labels' own order is fitted on all the pairs of at most this many references.
 _MOST_ORDERED_REFERENCES = 512
+
+# The options are checked already, and one compilation is quicker than the gate's own checks.
+_gate = jax.jit(gate)
 
 
 class Fit(NamedTuple):
@@ -62,12 +66,10 @@ def choose_temperature(study: Study, options: Options) -> float:
     accuracy = judge.accuracy if options.accuracy is None else float(options.accuracy)
     unit, gamma = float(options.unit or 1.0), float(options.gamma or 2.0)
     # The gate is linear in its two temperatures, so they can be scaled into float32's range.
-    scale = np.sqrt(temperature) * np.sqrt(unit)
-    gated = scale * float(
-        gate(float(temperature / scale), accuracy, gamma=gamma, unit=float(unit / scale))
-    )
+    scale = temperature**0.5 * unit**0.5
+    gated = scale * float(_gate(temperature / scale, accuracy, gamma=gamma, unit=unit / scale))
     logger.info("Gated temperature: %.4g, at accuracy %.3f.", gated, accuracy)
-    return float(gated)
+    return gated
 
 
 def measure_judge(study: Study) -> Fit:

@@ -50,7 +50,7 @@ class Options:
             )
         for field in fields(self)[1:]:
             value = getattr(self, field.name)
-            if value is not field.default and not (field.default and value == field.default):
+            if value != field.default:
                 self._check(field.name, value)
         if self.temperature_from not in (None, *TEMPERATURE_SOURCES):
             raise InputError(

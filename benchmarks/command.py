@@ -1,0 +1,78 @@
+"""Times `rankrefine refine` from a cold start, on generated files with text ids in random order.
+
+python -m benchmarks.command [--method M] [--queries N ...]
+"""
+
+import argparse
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+REFERENCES, PER_QUERY, ACCURACY = 50, 30, 0.8
+ROLES = ("predictions", "references", "comparisons")
+
+
+def write_files(folder: Path, queries: int) -> None:
+    rng = np.random.default_rng(0)
+    ids = pl.Series([f"compound-{i:016}" for i in rng.permutation(queries + REFERENCES)])
+    values = rng.normal(size=len(ids))
+    items = pl.DataFrame({"id": ids, "prediction": rng.normal(values, 0.6), "value": values})
+    items[:queries].drop("value").write_parquet(folder / "predictions.parquet")
+    items[queries:].write_parquet(folder / "references.parquet")
+
+    met = rng.permuted(np.tile(np.arange(REFERENCES), (queries, 1)), axis=1)[:, :PER_QUERY]
+    query_pairs = np.column_stack([np.arange(queries).repeat(PER_QUERY), queries + met.ravel()])
+    pairs = np.concatenate([query_pairs, queries + np.column_stack(np.triu_indices(REFERENCES, 1))])
+    left, right = rng.permuted(pairs[rng.permutation(len(pairs))], axis=1).T
+    outcome = (values[left] > values[right]) == (rng.random(len(left)) < ACCURACY)
+    comparisons = pl.DataFrame({"left": ids[left], "right": ids[right], "outcome": outcome * 1.0})
+    comparisons.write_parquet(folder / "comparisons.parquet")
+
+
+def measure(script: str, *arguments: str) -> tuple[float, float]:
+    """The seconds and the peak gigabytes of a new Python process."""
+    start = time.perf_counter()
+    process = os.posix_spawn(sys.executable, [sys.executable, "-c", script, *arguments], os.environ)
+    _, status, usage = os.wait4(process, 0)
+    if status:
+        raise SystemExit(f"This failed: {script}")
+    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - start, peak_bytes / 1e9
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--method", default="gated")
+    parser.add_argument("--queries", type=int, nargs="+", default=[2_000, 1_000_000])
+    arguments = parser.parse_args()
+
+    rows = []
+    for queries in arguments.queries:
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            # A child's peak memory includes its parent's, so this process has to stay small.
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                pool.apply(write_files, (folder, queries))
+            floor, _ = measure(
+                "import sys, jax, polars; polars.read_parquet(sys.argv[1])",
+                str(folder / "comparisons.parquet"),
+            )
+            seconds, gigabytes = measure(
+                "from rankrefine_jax._cli import main; main()",
+                "refine",
+                f"--method={arguments.method}",
+                f"--output={folder / 'result.parquet'}",
+                *(f"--{role}={folder / role}.parquet" for role in ROLES),
+            )
+        rows.append(f"| {queries:,} | {seconds:.1f} | {gigabytes:.1f} | {seconds / floor:.1f} |")
+    print("| queries | seconds | peak GB | times the floor |\n|---|---|---|---|", *rows, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
