@@ -28,7 +28,7 @@ def read_workbook(path: Path, reading: Reading) -> Table:
     except CalamineError as error:
         raise InputError(
             f"{path} cannot be read as a workbook ({error}). "
-            "Save it again as xlsx, with no password."
+            "Save it again as xlsx, with no password and no cells far outside the table."
         ) from None
     header = sheet.rows[sheet.header_index]
     kept = [
