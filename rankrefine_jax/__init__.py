@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rankrefine_jax import aggregation, baselines, diagnostics, simulate
 from rankrefine_jax._arrays.calibrated.calibration import calibrate
 from rankrefine_jax._arrays.calibrated.inference import Posterior, posterior
+from rankrefine_jax._arrays.calibrated.information import information_gain
 from rankrefine_jax._arrays.calibrated.model import Calibration
 from rankrefine_jax._arrays.paper.density import log_posterior
 from rankrefine_jax._arrays.paper.gating import gate
@@ -16,6 +17,9 @@ from rankrefine_jax._arrays.status import Status
 
 if TYPE_CHECKING:
     from rankrefine_jax import judges, mcmc, regressors
+    from rankrefine_jax._tables.calibrated.calibrating import calibrate_table
+    from rankrefine_jax._tables.calibrated.stored import TableCalibration
+    from rankrefine_jax._tables.calibrated.suggesting import suggest_table
     from rankrefine_jax._tables.messages import DataWarning, InputError
     from rankrefine_jax._tables.refining import refine_table
 
@@ -28,6 +32,9 @@ _LAZY: dict[str, str] = {
     "mcmc": "rankrefine_jax.mcmc",
     "DataWarning": "rankrefine_jax._tables.messages",
     "InputError": "rankrefine_jax._tables.messages",
+    "TableCalibration": "rankrefine_jax._tables.calibrated.stored",
+    "calibrate_table": "rankrefine_jax._tables.calibrated.calibrating",
+    "suggest_table": "rankrefine_jax._tables.calibrated.suggesting",
     "refine_table": "rankrefine_jax._tables.refining",
 }
 
@@ -39,13 +46,16 @@ __all__ = [
     "Posterior",
     "Refined",
     "Status",
+    "TableCalibration",
     "TemperatureFit",
     "aggregation",
     "baselines",
     "calibrate",
+    "calibrate_table",
     "diagnostics",
     "fit_temperature",
     "gate",
+    "information_gain",
     "judges",
     "log_posterior",
     "mcmc",
@@ -55,6 +65,7 @@ __all__ = [
     "refine_table",
     "regressors",
     "simulate",
+    "suggest_table",
 ]
 
 

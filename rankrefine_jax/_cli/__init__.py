@@ -2,7 +2,7 @@
 
 import typer
 
-from rankrefine_jax._cli import check, demo, refine
+from rankrefine_jax._cli import ask, calibrate, check, demo, refine, suggest
 from rankrefine_jax._cli.console import reported
 
 app = typer.Typer(
@@ -15,6 +15,9 @@ app = typer.Typer(
 )
 
 app.command("refine")(reported(refine.run))
+app.command("calibrate")(reported(calibrate.run))
+app.command("suggest")(reported(suggest.run))
+app.command("ask")(reported(ask.run))
 app.command("check")(reported(check.run))
 app.command("demo")(reported(demo.run))
 

@@ -53,6 +53,17 @@ Decimal = Annotated[
     ),
 ]
 
+Calibration = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="What rankrefine calibrate saved, in place of a new fit."),
+]
+Score = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="A judge's score for each item, in both tables of items."),
+]
+LowerIsBetter = Annotated[
+    bool, Option("--lower-is-better", help="The best queries are the smallest.")
+]
 Level = Annotated[float, Option(help="The probability of the interval from lower to upper.")]
 Std = Annotated[
     float | None,

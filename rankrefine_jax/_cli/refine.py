@@ -9,16 +9,27 @@ from rankrefine_jax._cli.console import progress_bar
 from rankrefine_jax._tables.options import METHOD_OPTIONS, Options
 
 Method = Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(METHOD_OPTIONS)}.")]
+Threshold = Annotated[
+    float | None, Option(help="Add the probability that each query passes this value.")
+]
+Top = Annotated[
+    int | None, Option(metavar="N", help="Add the probability that each query is among the best N.")
+]
 
 
 def run(
     *,
     predictions: shared.Predictions,
     references: shared.References,
-    comparisons: shared.Comparisons,
-    method: Method,
+    comparisons: shared.OptionalComparisons = None,
+    method: Method = "calibrated",
     output: shared.Output = None,
+    calibration: shared.Calibration = None,
     level: shared.Level = 0.9,
+    threshold: Threshold = None,
+    top: Top = None,
+    lower_is_better: shared.LowerIsBetter = False,
+    score: shared.Score = None,
     std: shared.Std = None,
     temperature: shared.Temperature = None,
     temperature_from: shared.TemperatureFrom = None,
@@ -36,10 +47,16 @@ def run(
     """
     from rankrefine_jax._cli.files import query_table, read_inputs, write_output
     from rankrefine_jax._tables.refining import refine_study
+    from rankrefine_jax._tables.scores import study_of
 
     options = Options(
         method=method,
+        calibration=calibration,
         level=level,
+        threshold=threshold,
+        top=top,
+        lower_is_better=lower_is_better,
+        score=score,
         std=std,
         temperature=temperature,
         temperature_from=temperature_from,
@@ -58,7 +75,7 @@ def run(
             sheet=sheet,
             decimal=decimal,
         )
-        study = inputs.study
+        study = study_of(inputs, score)
     with progress_bar("Refining"):
         columns = refine_study(study, options)
     write_output(query_table(inputs, columns), output)

@@ -7,22 +7,25 @@ from numbers import Real
 
 from rankrefine_jax._tables.messages import InputError, option, quote_all
 
-_INTERVAL = {"level", "std"}
+_INTERVAL = {"level", "std", "score", "threshold", "top", "lower_is_better"}
 _TEMPERATURE = {"temperature", "temperature_from"}
 
 METHOD_OPTIONS = {
+    "calibrated": _INTERVAL | {"calibration"},
     "gated": _INTERVAL | _TEMPERATURE | {"accuracy", "gamma", "unit"},
     "temp": _INTERVAL | _TEMPERATURE,
     "mle": _INTERVAL,
     "map": _INTERVAL,
     "rankrefine": _INTERVAL,
-    "projection": set(),
+    "projection": {"score"},
 }
 TEMPERATURE_SOURCES = ("judge", "labels")
 
 _RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
     "level": ("between 0 and 1, such as 0.9", lambda x: 0 < x < 1),
     "std": ("of 0 or more", lambda x: x >= 0),
+    "threshold": ("on the labels' scale", lambda x: True),
+    "top": ("that is whole and above 0", lambda x: x >= 1 and x.is_integer()),
     "temperature": ("above 0", lambda x: x > 0),
     "accuracy": ("from 0 to 1, such as 0.65", lambda x: 0 <= x <= 1),
     "gamma": ("of 1 or more", lambda x: x >= 1),
@@ -34,8 +37,13 @@ _RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
 class Options:
     """A method and its options, checked on creation. `refine_table` describes each."""
 
-    method: str
+    method: str = "calibrated"
+    calibration: object = None
     level: float = 0.9
+    threshold: float | None = None
+    top: int | None = None
+    lower_is_better: bool = False
+    score: str | None = None
     std: float | None = None
     temperature: float | None = None
     temperature_from: str | None = None
@@ -52,6 +60,13 @@ class Options:
             value = getattr(self, field.name)
             if value != field.default:
                 self._check(field.name, value)
+        if self.top is not None:
+            object.__setattr__(self, "top", int(self.top))
+        if self.lower_is_better and self.top is None and self.threshold is None:
+            raise InputError(
+                f"{option('lower_is_better')} applies to {option('top')} and "
+                f"{option('threshold')}. Give one of them, or leave it out."
+            )
         if self.temperature_from not in (None, *TEMPERATURE_SOURCES):
             raise InputError(
                 f"{option('temperature_from')} must be 'judge' or 'labels', "

@@ -5,16 +5,19 @@ from collections.abc import Callable
 import numpy as np
 
 from rankrefine_jax._arrays.status import Status
-from rankrefine_jax._tables import paper_methods
+from rankrefine_jax._tables import paper_methods, picking
+from rankrefine_jax._tables.calibrated.method import calibrated
 from rankrefine_jax._tables.frames import Frame, from_frames, query_frame
 from rankrefine_jax._tables.messages import counted, logger, warn
 from rankrefine_jax._tables.options import Options
 from rankrefine_jax._tables.paper_methods import Columns
+from rankrefine_jax._tables.scores import study_of
 from rankrefine_jax._tables.study import Study
 
 # A method returns the columns below and `status`, as `Status` codes. Any others come last.
 _ESTIMATES = ("refined", "refined_std", "lower", "upper")
 _METHODS: dict[str, Callable[[Study, Options], Columns]] = {
+    "calibrated": calibrated,
     "gated": paper_methods.paper_variant,
     "temp": paper_methods.paper_variant,
     "mle": paper_methods.paper_variant,
@@ -29,8 +32,13 @@ def refine_table(
     references: Frame,
     comparisons: Frame | None,
     *,
-    method: str,
+    method: str = "calibrated",
+    calibration: object = None,
     level: float = 0.9,
+    threshold: float | None = None,
+    top: int | None = None,
+    lower_is_better: bool = False,
+    score: str | None = None,
     std: float | None = None,
     temperature: float | None = None,
     temperature_from: str | None = None,
@@ -50,11 +58,18 @@ def refine_table(
         comparisons: `left`, `right`, `outcome` (1 where left is greater) and optionally `judge`.
             Each row holds a query and a reference, in either order, or two references, which
             measure the judge. None stands for no comparisons.
-        method: `"gated"`, the paper's final method; its variants `"temp"`, `"mle"` and `"map"`;
-            or the baselines `"rankrefine"` and `"projection"`.
+        method: `"calibrated"`; `"gated"`, the paper's final method, or its variants `"temp"`,
+            `"mle"` and `"map"`; or the baselines `"rankrefine"` and `"projection"`.
+        calibration: for `calibrated`, what `calibrate_table` returned or the path of a saved one.
+            By default the tables are calibrated afresh.
         level: the probability of the interval from `lower` to `upper`.
+        threshold: adds the column `prob_above`, the probability of a value above it.
+        top: adds the column `prob_top`, the probability of being among the best `top` queries.
+        lower_is_better: the best are the smallest, and `threshold` adds `prob_below` instead.
+        score: a column of both `predictions` and `references` in which a judge scores each item.
+            It stands in for the comparisons, or adds to them.
         std: one standard deviation for all the predictions. By default it is the column `std`,
-            or else the root mean square error of the references' predictions.
+            or else it comes from the errors of the references' predictions.
         temperature: for `gated` and `temp`, in label units, in place of the fitted one.
         temperature_from: for `gated` and `temp`. `"judge"` fits the temperature to the answers
             on reference pairs, and is the default if there are any. `"labels"` fits it to the
@@ -88,7 +103,12 @@ def refine_table(
     """
     options = Options(
         method=method,
+        calibration=calibration,
         level=level,
+        threshold=threshold,
+        top=top,
+        lower_is_better=lower_is_better,
+        score=score,
         std=std,
         temperature=temperature,
         temperature_from=temperature_from,
@@ -97,7 +117,7 @@ def refine_table(
         unit=unit,
     )
     inputs = from_frames(predictions, references, comparisons)
-    return query_frame(predictions, inputs, refine_study(inputs.study, options))
+    return query_frame(predictions, inputs, refine_study(study_of(inputs, score), options))
 
 
 def refine_study(study: Study, options: Options) -> Columns:
@@ -113,6 +133,8 @@ def refine_study(study: Study, options: Options) -> Columns:
         columns = _METHODS[options.method](study, options)
     else:
         columns = dict.fromkeys([*_ESTIMATES, "status"], np.empty(0))
+    if options.method != "calibrated" or not study.n_queries:
+        columns |= picking.normal_columns(options, columns["refined"], columns["refined_std"])
     if not len(study.comparisons):
         warn("No query is compared with a reference, so the judge adds nothing to the results.")
     return {

@@ -5,11 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from rankrefine_jax._arrays.calibrated.evidence import cell_masses
 from rankrefine_jax._arrays.calibrated.model import Calibration
 from rankrefine_jax._arrays.calibrated.parameters import Model
-from rankrefine_jax._arrays.calibrated.sample import Items
-from rankrefine_jax._arrays.calibrated.scale import KNOTS, Scale
+from rankrefine_jax._arrays.calibrated.scale import Scale
 from rankrefine_jax._arrays.status import Status
 
 FEW_REFERENCES = 15
@@ -27,9 +25,7 @@ class Support(NamedTuple):
     sides_are_confounded: Array
 
 
-def cautious_calibration(
-    model: Model, scale: Scale, queries: Items, support: Support
-) -> Calibration:
+def cautious_calibration(model: Model, scale: Scale, support: Support) -> Calibration:
     """Shrink a judge's skill by its significance, and widen the prior by its estimation error.
 
     A judge can be useless in two ways: the answers may be noise, or they may follow firm opinions
@@ -44,10 +40,6 @@ def cautious_calibration(
     variance = (1 + opinion.std**2) / jnp.maximum(opinion_kept, 0.05) - 1
     opinion = opinion._replace(std=jnp.sqrt(variance))
 
-    shift = _mean_score(model, scale, queries)
-    n_queries = jnp.sum(queries.is_predicted, dtype=shift.dtype)
-    shift_noise = jnp.sqrt(1 / support.n_references + 1 / jnp.maximum(n_queries, 1))
-
     widening = jnp.where(support.n_predicted > 0, 1 + 1.5 / (support.n_predicted + 1), 1)
     regressor = model.for_queries._replace(
         direct_std=model.for_queries.direct_std * widening,
@@ -61,7 +53,6 @@ def cautious_calibration(
         | (support.n_answers < FEW_ANSWERS),
         Status.USELESS_JUDGE: has_answers & is_useless,
         Status.REVERSED_JUDGE: ~is_useless & jnp.any(judges.skill < -0.2),
-        Status.SHIFTED_POOL: jnp.abs(shift) > jnp.maximum(2.5 * shift_noise, 0.3),
         Status.NO_PAIRS: has_answers & (support.n_pairs == 0),
     }
     codes, applies = jnp.array(list(findings), jnp.int32), jnp.stack(list(findings.values()))
@@ -73,12 +64,4 @@ def cautious_calibration(
         judges=judges,
         opinion=opinion,
         repeat_correlation=model.repeat_correlation,
-        pool_shift=shift,
     )
-
-
-def _mean_score(model: Model, scale: Scale, queries: Items) -> Array:
-    prior = model.for_queries.prior(queries.prediction, queries.standing, queries.doubt)
-    means = cell_masses(prior, scale) @ jnp.asarray(KNOTS, scale.label.dtype)
-    count = jnp.sum(queries.is_predicted, dtype=means.dtype)
-    return jnp.sum(jnp.where(queries.is_predicted, means, 0)) / jnp.maximum(count, 1)

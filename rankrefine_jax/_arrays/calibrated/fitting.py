@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from rankrefine_jax._arrays.calibrated import evidence
-from rankrefine_jax._arrays.calibrated.caution import cautious_calibration, Support
+from rankrefine_jax._arrays.calibrated.caution import Support, cautious_calibration
 from rankrefine_jax._arrays.calibrated.model import Calibration
 from rankrefine_jax._arrays.calibrated.parameters import (
     Parameters,
@@ -87,9 +87,7 @@ def fit(seen: Observations, n_judges: int) -> Calibration:
         gain_over_chance=jnp.sum(once * of_answers) - jnp.sum(once[answers.item] * by_chance),
         sides_are_confounded=sides.are_confounded,
     )
-    return cautious_calibration(
-        model, scale, jax.tree.map(lambda x: x[n_references:], items), support
-    )
+    return cautious_calibration(model, scale, support)
 
 
 def _first_skill(answers: Answers, n_entries: int) -> Array:

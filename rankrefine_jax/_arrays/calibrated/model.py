@@ -26,4 +26,3 @@ class Calibration(NamedTuple):
     judges: Judges
     opinion: Opinion
     repeat_correlation: Array  # of different judges' answers to one pair
-    pool_shift: Array  # the queries' mean score, where the references' is 0

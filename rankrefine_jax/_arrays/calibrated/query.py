@@ -104,7 +104,7 @@ def map_posed(
 
 
 def _pose(calibration: Calibration, query: Query, compared: Compared) -> Posed:
-    regressor, dtype = calibration.regressor, calibration.pool_shift.dtype
+    regressor, dtype = calibration.regressor, calibration.scale.label.dtype
     masked, is_valid = inputs.mask(inputs.Comparisons(*compared[:3]), dtype)
     prediction = query.prediction.astype(dtype)
     std = regressor.typical_std if query.std is None else query.std.astype(dtype)

@@ -1,0 +1,1 @@
+"""The calibrated model on tables: fitting, refining, reporting and choosing pairs."""
