@@ -107,16 +107,17 @@ def _per_anchor(
     scores, positions = jnp.asarray(scores), jnp.asarray(positions)
     if scores.ndim == 0:
         raise ValueError(f"{name} must have shape (*batch, k), not ()")
+    shape = scores.shape
 
     def broadcast(label: str, array: Array) -> Array:
-        sizes = zip(array.shape[::-1], scores.shape[::-1], strict=False)
-        fits = array.ndim <= scores.ndim and all(size in (1, full) for size, full in sizes)
-        if not fits or array.shape[-1:] != scores.shape[-1:]:
+        sizes = zip(array.shape[::-1], shape[::-1], strict=False)
+        fits = array.ndim <= len(shape) and all(size in (1, full) for size, full in sizes)
+        if not fits or array.shape[-1:] != shape[-1:]:
             raise ValueError(
                 f"{label} has shape {array.shape}, but needs one entry per anchor on its last "
-                f"axis and must broadcast to the shape of {name}, {scores.shape}"
+                f"axis and must broadcast to the shape of {name}, {shape}"
             )
-        return jnp.broadcast_to(array, scores.shape)
+        return jnp.broadcast_to(array, shape)
 
     with jax.numpy_dtype_promotion("standard"):
         dtype = jnp.result_type(scores, positions, float)

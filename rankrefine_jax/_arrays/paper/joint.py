@@ -164,9 +164,9 @@ def _solve(
         score, curvature = density.rank_terms(y, masked, temperature, link)
         offset = (prediction - y) / unit
         precision = own + jnp.diag(ratio * ratio * curvature)
-        size = jnp.abs(own) @ jnp.abs(offset) + jnp.abs(precision) @ jnp.abs(y / unit)
-        size += ratio * (jnp.abs(score) + curvature)
-        rounding = 4 * float(jnp.finfo(y.dtype).eps) * size
+        terms = jnp.abs(own) @ jnp.abs(offset) + ratio * (jnp.abs(score) + curvature)
+        spacing = jnp.abs(precision) @ jnp.abs(y / unit)
+        rounding = float(jnp.finfo(y.dtype).eps) * (4 * terms + spacing)
         return _Local(own @ offset + ratio * score, precision, rounding)
 
     found, converged, steps = _climb(
