@@ -1,13 +1,14 @@
 """The scores as figures. Bands are one standard deviation over the seeds."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks.datasets import NAMES
-from benchmarks.paper.runs import ABLATION_ACCURACIES, ABLATION_SET, HEADLINE_K
+from benchmarks.paper.runs import ABLATION_ACCURACIES, ABLATION_SET, HEADLINE_K, NARROW_SET
 
 AGAINST_BASELINES = ("gated", "gated (labels)", "rankrefine", "projection", "projection (plain)")
 VARIANTS = ("gated", "gated (labels)", "temp", "temp (labels)", "mle", "map")
@@ -32,17 +33,18 @@ def beta_by_accuracy(runs: pl.DataFrame) -> Figure:
 
 
 def ablation(runs: pl.DataFrame) -> Figure:
-    runs = runs.filter(regressor="forest", dataset=ABLATION_SET)
-    figure = Figure(figsize=(11, 4), layout="constrained")
-    panels = figure.subplots(1, len(ABLATION_ACCURACIES), sharey=True)
+    runs = runs.filter(regressor="forest")
+    figure = Figure(figsize=(11, 6.5), layout="constrained")
+    panels = figure.subplots(2, len(ABLATION_ACCURACIES), sharex=True, sharey=True).flat
+    cases = product((ABLATION_SET, NARROW_SET), ABLATION_ACCURACIES)
     ks = runs["k"].unique().to_list()
-    for axes, accuracy in zip(panels, ABLATION_ACCURACIES, strict=True):
-        _curves(axes, runs.filter(accuracy=accuracy), "k", VARIANTS)
+    for axes, (name, accuracy) in zip(panels, cases, strict=True):
+        _curves(axes, runs.filter(dataset=name, accuracy=accuracy), "k", VARIANTS)
         axes.set_xscale("log")
         axes.set_xticks(ks, map(str, ks))
         axes.minorticks_off()
-        axes.set_title(f"accuracy {accuracy:.2f}", fontsize=10)
-    return _labelled(figure, f"comparisons per query, k ({ABLATION_SET})")
+        axes.set_title(f"{name}, accuracy {accuracy:.2f}", fontsize=10)
+    return _labelled(figure, "comparisons per query, k")
 
 
 def _curves(axes: Axes, runs: pl.DataFrame, along: str, methods: Sequence[str]) -> None:
@@ -54,7 +56,7 @@ def _curves(axes: Axes, runs: pl.DataFrame, along: str, methods: Sequence[str]) 
         name, _, reading = method.partition(" ")
         colour = _COLOURS.get(name, "black")
         axes.plot(x, mean, "--" if reading else "-", color=colour, label=method)
-        axes.fill_between(x, mean - spread, mean + spread, color=colour, alpha=0.12, linewidth=0)
+        axes.fill_between(x, mean - spread, mean + spread, color=colour, alpha=0.08, linewidth=0)
 
 
 def _labelled(figure: Figure, x_label: str) -> Figure:

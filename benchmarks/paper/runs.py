@@ -20,6 +20,7 @@ from benchmarks.splits import N_LABELLED, REGRESSORS, load_split
 
 HEADLINE_ACCURACY, HEADLINE_K = 0.65, 30
 ABLATION_SET = "clearance_hepatocyte_az"
+NARROW_SET = "caco2_wang"  # Its labels are close together, so a temperature of 1 is too high.
 ABLATION_ACCURACIES = (HEADLINE_ACCURACY, 0.8, 1.0)
 
 

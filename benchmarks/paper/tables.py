@@ -8,6 +8,7 @@ from benchmarks.paper.runs import (
     ABLATION_SET,
     HEADLINE_ACCURACY,
     HEADLINE_K,
+    NARROW_SET,
 )
 from benchmarks.splits import REGRESSORS
 
@@ -24,6 +25,9 @@ def all_tables(runs: pl.DataFrame) -> str:
             sections[title] = median_beta(own.filter(accuracy=accuracy), by="k")
     sections[f"Beta by data set: forest, k = {HEADLINE_K}, accuracy {HEADLINE_ACCURACY}"] = (
         _beta_by_set(forest.filter(k=HEADLINE_K, accuracy=HEADLINE_ACCURACY))
+    )
+    sections[f"Beta by k: forest, {NARROW_SET}, accuracy 1.0"] = median_beta(
+        forest.filter(dataset=NARROW_SET, accuracy=1.0), by="k"
     )
     sections[f"Sets with beta below 1: forest, k = {HEADLINE_K}"] = _sets_helped(
         forest.filter(k=HEADLINE_K)
