@@ -1,19 +1,20 @@
 """`calibrate`: learn how far to trust the regressor and the judges."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import lax
 from jax.typing import ArrayLike
 
 from rankrefine_jax._arrays import inputs
-from rankrefine_jax._arrays.calibrated.fitting import fit
+from rankrefine_jax._arrays.calibrated.fit.arrangement import Arrangement, arrange
+from rankrefine_jax._arrays.calibrated.fit.observations import Observations
+from rankrefine_jax._arrays.calibrated.fit.optimisation import optimise
 from rankrefine_jax._arrays.calibrated.model import Calibration
-from rankrefine_jax._arrays.calibrated.sample import Observations
-from rankrefine_jax._arrays.status import Status
 
 
 def calibrate(
@@ -36,6 +37,7 @@ def calibrate(
     references measure the judge best. The queries' own comparisons can stand in for them, and also
     show the regressor's offset and how the queries differ from the references. A few hundred
     queries are enough; time and memory grow in proportion to the items and the comparisons.
+    It runs under `jit` and `vmap`. Under `grad` the calibration is a constant.
 
     Args:
         ref_values: the references' values, `(n,)`. NaN marks padding.
@@ -68,21 +70,23 @@ def calibrate(
         if isinstance(judges, jax.core.Tracer):
             raise ValueError("Under jit or vmap, judges needs n_judges, a Python integer.")
         n_judges = int(np.max(judges, initial=0)) + 1
-    numbers = {
-        "ref_values": ref_values,
-        "outcomes": outcomes,
-        "ref_prediction": ref_prediction,
-        "ref_std": ref_std,
-        "prediction": prediction,
-        "std": std,
-        "weights": weights,
-    }
-    indices = {"left": left, "right": right, "judges": judges}
-    return _calibrate(
-        {name: inputs.as_operand(name, x) for name, x in numbers.items() if x is not None},
-        {name: as_indices(name, x) for name, x in indices.items() if x is not None},
-        n_judges=1 if judges is None else max(n_judges or 1, 1),
-    )
+    n_judges = 1 if judges is None else max(n_judges or 1, 1)
+    references = {"ref_values": ref_values, "ref_prediction": ref_prediction, "ref_std": ref_std}
+    queries = {"prediction": np.zeros(0, bool) if prediction is None else prediction, "std": std}
+    answers = {"outcomes": outcomes, "weights": weights}
+    numbers = [
+        {name: inputs.as_operand(name, x) for name, x in table.items() if x is not None}
+        for table in (references, queries, answers)
+    ]
+    indices = {"left": left, "right": right, "judges": 0 if judges is None else judges}
+    numbers[-1] |= {name: as_indices(name, x) for name, x in indices.items()}
+    for table in numbers:
+        _check_shapes(table)
+    if not len(numbers[0]["ref_values"]):
+        raise ValueError("ref_values is empty: calibrating needs references.")
+    given = {name: x for table in numbers for name, x in table.items()}
+    dtype = inputs.working_dtype(inputs.float_dtype(given))
+    return optimise(_on_host(functools.partial(_arrange, n_judges=n_judges, dtype=dtype), given))
 
 
 def as_indices(name: str, value: Any) -> Any:
@@ -93,59 +97,47 @@ def as_indices(name: str, value: Any) -> Any:
     return array.astype(np.int32)
 
 
-@functools.partial(jax.jit, static_argnames="n_judges")
-def _calibrate(numbers: dict[str, Array], indices: dict[str, Array], n_judges: int) -> Calibration:
-    dtype = inputs.working_dtype(inputs.float_dtype(numbers))
-    seen, is_valid = _observations({k: x.astype(dtype) for k, x in numbers.items()}, indices)
-    is_valid &= jnp.all((seen.judges >= 0) & (seen.judges < n_judges))
-    calibration = fit(seen, n_judges)
-    is_finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(calibration)]).all()
-    status = jnp.where(is_finite, calibration.status, Status.NOT_CONVERGED.value)
-    return calibration._replace(status=jnp.where(is_valid, status, Status.INVALID_INPUT.value))
+def _check_shapes(table: dict[str, Any]) -> None:
+    """The first array has one axis, and each of the others is like it or a scalar."""
+    (first, shape), *others = ((name, np.shape(array)) for name, array in table.items())
+    if len(shape) != 1:
+        raise ValueError(f"{first} must have one axis, not shape {shape}.")
+    for name, own in others:
+        if own not in ((), shape):
+            raise ValueError(f"{name} must have shape {shape}, like {first}, not {own}.")
 
 
-def _observations(
-    numbers: dict[str, Array], indices: dict[str, Array]
-) -> tuple[Observations, Array]:
-    """Check the shapes, mask what is unusable, and say whether the values were in range."""
-    ref_values, outcomes = numbers["ref_values"], numbers["outcomes"]
-    prediction = numbers.get("prediction", jnp.zeros(0, ref_values.dtype))
-    for name, array in (
-        ("ref_values", ref_values),
-        ("outcomes", outcomes),
-        ("prediction", prediction),
-    ):
-        if array.ndim != 1:
-            raise ValueError(f"{name} must have one axis, not shape {array.shape}.")
-    if not len(ref_values):
-        raise ValueError("ref_values is empty: calibrating needs references.")
+def _arrange(given: dict[str, Any], n_judges: int, dtype: np.dtype) -> Arrangement:
+    def column(name: str, like: str, default: float = np.nan) -> np.ndarray:
+        return np.broadcast_to(np.asarray(given.get(name, default), float), np.shape(given[like]))
 
-    def like(name: str, model: Array, default: float) -> Array:
-        given = numbers if name in numbers else indices
-        dtype = jnp.int32 if isinstance(default, int) else model.dtype
-        array = given.get(name, jnp.asarray(default, dtype))
-        if array.shape not in ((), model.shape):
-            raise ValueError(f"{name} must have shape {model.shape}, not {array.shape}.")
-        return jnp.broadcast_to(array, model.shape)
+    def compared(name: str, default: float = np.nan) -> np.ndarray:
+        # One comparison of weight 0 spares every later step the empty case.
+        return np.append(column(name, "outcomes", default), 0)
 
-    left, right, judges = (like(name, outcomes, 0) for name in ("left", "right", "judges"))
-    weights = like("weights", outcomes, 1.0)
-    predicted = jnp.concatenate([like("ref_prediction", ref_values, jnp.nan), prediction])
-    std = jnp.concatenate([like("ref_std", ref_values, jnp.nan), like("std", prediction, jnp.nan)])
-    is_present = ~jnp.isnan(jnp.concatenate([ref_values, prediction]))
+    def stored(leaf: Any) -> np.ndarray:
+        leaf = np.asarray(leaf)
+        return leaf.astype({"b": bool, "i": np.int32}.get(leaf.dtype.kind, dtype))
 
-    is_asked = ~jnp.isnan(outcomes) & (weights != 0)
-    is_sound = (outcomes >= 0) & (outcomes <= 1) & inputs.is_positive(weights)
-    for item in (left, right):
-        is_sound &= (item >= 0) & (item < len(is_present)) & is_present[item]
-    is_valid = jnp.all(is_sound | ~is_asked) & is_present[: len(ref_values)].any()
-    is_valid &= ~(jnp.isinf(ref_values).any() | jnp.isinf(predicted).any())
-    is_valid &= ~jnp.any((std < 0) | jnp.isinf(std))
-
-    is_used = is_asked & is_sound & (left != right) & (jnp.minimum(left, right) < len(ref_values))
-    # One comparison of weight 0 spares every later step the empty case.
-    compared = (
-        jnp.pad(jnp.where(is_used, x, 0), (0, 1)) for x in (left, right, outcomes, weights, judges)
+    seen = Observations(
+        column("ref_values", "ref_values"),
+        np.append(column("ref_prediction", "ref_values"), column("prediction", "prediction")),
+        np.append(column("ref_std", "ref_values"), column("std", "prediction")),
+        compared("left").astype(int),
+        compared("right").astype(int),
+        compared("outcomes"),
+        compared("weights", 1.0),
+        compared("judges").astype(int),
     )
-    items = (jnp.where(is_present, x, jnp.nan) for x in (predicted, std))
-    return Observations(ref_values, *items, *compared), is_valid
+    return jax.tree.map(stored, arrange(seen, n_judges))
+
+
+def _on_host(function: Callable[[Any], Arrangement], given: dict[str, Any]) -> Arrangement:
+    """Call NumPy code, under a transformation too.
+
+    Arranging the data is many small steps, each run once: XLA would take seconds to compile them.
+    """
+    if not any(isinstance(leaf, jax.core.Tracer) for leaf in given.values()):
+        return function(given)
+    shapes = function({name: np.zeros(np.shape(leaf)) for name, leaf in given.items()})
+    return jax.pure_callback(function, shapes, lax.stop_gradient(given), vmap_method="sequential")

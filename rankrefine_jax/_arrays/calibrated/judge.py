@@ -4,7 +4,7 @@ An item is perceived once, at `z`: its position, plus an error that all its comp
 answer is then a noisy reading of `z` against the reference's position.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,7 +39,7 @@ class Judges(NamedTuple):
 
     def discount(self, count: Array) -> Array:
         """The weight of each of one judge's `count` answers about one item."""
-        return 1 / (1 + jnp.maximum(count - 1, 0) * self.own_opinion)
+        return discount(count, self.own_opinion)
 
 
 class Curve(NamedTuple):
@@ -81,3 +81,8 @@ class Opinion(NamedTuple):
         """The chance that a blunder falls nearest to each of these ascending nodes."""
         below = jax.nn.sigmoid((nodes[1:] + nodes[:-1]) / (2 * self.range))
         return jnp.diff(below, prepend=0.0, append=1.0)
+
+
+def discount(count: Any, correlation: Any) -> Any:
+    """The weight of each of `count` answers that are correlated so, in NumPy or in JAX."""
+    return 1 / (1 + (count - 1).clip(0) * correlation)

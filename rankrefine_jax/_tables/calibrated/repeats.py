@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rankrefine_jax._arrays.calibrated.evidence import discount
+from rankrefine_jax._arrays.calibrated.judge import discount
 from rankrefine_jax._tables.study import Comparisons, Pairs
 
 
