@@ -19,7 +19,7 @@ BaseUrl = Annotated[
 Property = Annotated[
     str, Option(metavar="WORDS", help='Completes "which item has the greater ...?"')
 ]
-Describe = Annotated[
+Description = Annotated[
     str,
     Option(metavar="COLUMN", help="The column of both tables that the model is shown, as smiles."),
 ]
@@ -38,17 +38,14 @@ RoundCount = Annotated[
     int | None, Option(help="How many times to choose pairs and ask, 5 by default.")
 ]
 PerQuery = Annotated[
-    int | None, Option(help="The most pairs for one query in one round, 2 by default.")
+    int | None, Option(help="The pairs for each query in one round, 2 by default.")
 ]
 Budget = Annotated[int | None, Option(help="The most pairs in all. A pair takes two calls.")]
 Top = Annotated[
     int | None,
     Option(metavar="N", help="Ask about, and give the probability of, a place in the top N."),
 ]
-LowerIsBetter = Annotated[
-    bool, Option("--lower-is-better", help="The top holds the lowest values.")
-]
-Seed = Annotated[int, Option(help="Decides the sides, and breaks ties between pairs.")]
+Seed = Annotated[int, Option(help="Picks the reference pairs and the sides.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Count the calls and show one; make none.")]
 MaxCalls = Annotated[int | None, Option(help="Make at most this many new calls, retries aside.")]
 Concurrency = Annotated[int, Option(help="Calls at a time.")]
@@ -64,7 +61,7 @@ def run(
     model: Model,
     base_url: BaseUrl,
     property: Property,
-    describe: Describe,
+    description: Description,
     comparisons: shared.OptionalComparisons = None,
     output: shared.Output = None,
     log: Log = Path("answers.jsonl"),
@@ -74,7 +71,7 @@ def run(
     per_query: PerQuery = None,
     budget: Budget = None,
     top: Top = None,
-    lower_is_better: LowerIsBetter = False,
+    lower_is_better: shared.LowerIsBetter = False,
     seed: Seed = 0,
     dry_run: DryRun = False,
     max_calls: MaxCalls = None,
@@ -83,6 +80,7 @@ def run(
     timeout: Timeout = 60.0,
     retries: Retries = 4,
     level: shared.Level = 0.9,
+    std: shared.Std = None,
     column: shared.Column = None,
     encoding: shared.Encoding = None,
     sheet: shared.Sheet = None,
@@ -109,16 +107,15 @@ def run(
         timeout=timeout,
         retries=retries,
     )
-    options = Options(method="calibrated", level=level, top=top, lower_is_better=lower_is_better)
+    options = Options(level=level, top=top, lower_is_better=lower_is_better, std=std)
     if pairs and (rounds, per_query, budget) != (None, None, None):
         raise InputError("With --pairs, none are chosen: omit --rounds, --per-query and --budget.")
     plan = Rounds(
         rounds=5 if rounds is None else rounds,
         per_query=2 if per_query is None else per_query,
         budget=budget,
-        top=top,
-        lower_is_better=lower_is_better,
         seed=seed,
+        options=options,
     )
     sources = [predictions, references, *(comparisons or ()), *([pairs] if pairs else ())]
     _check_destinations(sources, log, [path for path in (output, save_comparisons) if path])
@@ -130,8 +127,8 @@ def run(
     if pairs:
         # A list of pairs is read as comparisons, whose outcome is neither needed nor looked at.
         listed = read([pairs], column=[*(column or ()), "outcome=left"]).comparisons[0]
-    check_description(inputs, describe)
-    descriptions = inputs.texts(describe).tolist()
+    check_description(inputs, description)
+    descriptions = inputs.texts(description).tolist()
 
     with progress_bar("Asking") as report:
         try:
@@ -162,7 +159,8 @@ def run(
     if save_comparisons:
         write_output(with_ids(inputs, answers.comparisons), save_comparisons)
     with progress_bar("Refining"):
-        columns = refine_study(with_comparisons(inputs, answers.comparisons).study, options)
+        answered = with_comparisons(inputs, answers.comparisons.drop_nulls("outcome"))
+        columns = refine_study(answered.study, options)
     write_output(query_table(inputs, columns), output)
 
 

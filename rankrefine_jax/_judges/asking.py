@@ -17,6 +17,7 @@ from rankrefine_jax._judges.rounds import Rounds
 from rankrefine_jax._tables.frames import Frame, from_frames, pair_frame
 from rankrefine_jax._tables.inputs import Inputs
 from rankrefine_jax._tables.messages import InputError
+from rankrefine_jax._tables.options import Options
 from rankrefine_jax._tables.table import Table
 
 
@@ -26,7 +27,7 @@ def ask(
     references: Frame,
     pairs: Frame,
     *,
-    describe: str,
+    description: str,
     log: str | os.PathLike[str] | None = None,
     name: str | None = None,
     concurrency: int | None = None,
@@ -46,7 +47,7 @@ def ask(
         predictions: The queries, as for `refine_table`.
         references: The items of known value, as for `refine_table`.
         pairs: `left` and `right`, as from `suggest_table`.
-        describe: The column of both tables that the judge is shown; it sees nothing else.
+        description: The column of both tables that the judge is shown; it sees nothing else.
         log: A file to which each answer is appended as it arrives, and from which a later run
             takes it. Required for a language model.
         name: The entry in the `judge` column; by default the model's or the function's name. A
@@ -74,7 +75,7 @@ def ask(
         >>> pairs = pl.DataFrame({"left": ["q"], "right": ["r"]})
         >>> def longer(a, b):
         ...     return len(a) > len(b)
-        >>> answers = rr.judges.ask(longer, predictions, references, pairs, describe="smiles")
+        >>> answers = rr.judges.ask(longer, predictions, references, pairs, description="smiles")
         >>> answers.comparisons.rows(), answers.calls
         ([('q', 'r', 1.0, 'longer')], 2)
     """
@@ -91,7 +92,7 @@ def ask(
         references,
         None,
         listed,
-        describe,
+        description,
         progress,
         log=log,
         name=name,
@@ -107,12 +108,13 @@ def ask_in_rounds(
     references: Frame,
     comparisons: Frame | None = None,
     *,
-    describe: str,
+    description: str,
     rounds: int = 5,
     per_query: int = 2,
     budget: int | None = None,
     top: int | None = None,
     lower_is_better: bool = False,
+    std: float | None = None,
     seed: int = 0,
     log: str | os.PathLike[str] | None = None,
     name: str | None = None,
@@ -129,11 +131,12 @@ def ask_in_rounds(
     Args:
         comparisons: Answers that you already have, from any judge.
         rounds: How many times to choose and ask.
-        per_query: The most pairs for one query in one round.
+        per_query: As for `suggest_table`, in each round.
         budget: The most pairs in all, spread evenly over the rounds. A pair takes two calls.
         top: Spend the pairs on the queries whose place in the top `top` is in doubt.
         lower_is_better: Whether that top holds the lowest values.
-        seed: Decides the sides, and breaks ties between pairs.
+        std: As for `refine_table`.
+        seed: Picks the reference pairs and the sides.
 
     Returns:
         `Answers`, whose `comparisons` hold the answered ones that you gave, those of the rounds,
@@ -145,27 +148,21 @@ def ask_in_rounds(
         >>> predictions = pl.DataFrame({"id": [99], "prediction": 5.0, "std": 9.0, "size": 14.5})
         >>> references = pl.DataFrame({"id": range(20), "value": range(20), "size": range(20)})
         >>> answers = rr.judges.ask_in_rounds(
-        ...     lambda a, b: a > b, predictions, references, describe="size", rounds=3
+        ...     lambda a, b: a > b, predictions, references, description="size", rounds=3
         ... )
         >>> result = rr.refine_table(predictions, references, answers.comparisons)
         >>> 13 < result["refined"][0] < 16
         True
     """
-    plan = Rounds(
-        rounds=rounds,
-        per_query=per_query,
-        budget=budget,
-        top=top,
-        lower_is_better=lower_is_better,
-        seed=seed,
-    )
+    options = Options(top=top, lower_is_better=lower_is_better, std=std)
+    plan = Rounds(rounds=rounds, per_query=per_query, budget=budget, seed=seed, options=options)
     return _ask(
         judge,
         predictions,
         references,
         comparisons,
         plan,
-        describe,
+        description,
         progress,
         log=log,
         name=name,
@@ -181,12 +178,12 @@ def _ask(
     references: Frame,
     comparisons: Frame | None,
     pairs: Table | Rounds | None,
-    describe: str,
+    description: str,
     progress: bool,
     **options: Any,
 ) -> Answers:
     inputs = from_frames(predictions, references, comparisons)
-    descriptions = _descriptions(predictions, references, inputs, describe)
+    descriptions = _descriptions(predictions, references, inputs, description)
     with _progress_bar(progress) as report:
         answers = run_job(
             judge, inputs, pairs, descriptions=descriptions, progress=report, **options

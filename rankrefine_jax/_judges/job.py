@@ -17,7 +17,6 @@ from rankrefine_jax._judges.rounds import (
     Rounds,
     as_comparisons,
     ask_chosen,
-    ask_listed,
     earlier_comparisons,
     listed_pairs,
 )
@@ -76,9 +75,11 @@ def run_job(
             progress=progress,
         )
         if isinstance(pairs, Rounds):
-            planned = ask_chosen(interview, inputs, pairs)
+            planned, later = ask_chosen(interview, inputs, pairs)
         else:
-            planned = ask_listed(interview, listed_pairs(inputs, pairs))
+            planned, later = listed_pairs(inputs, pairs), 0
+            interview.ask(planned)
+        interview.retry(planned)
 
     asked = [pair for pair in planned if len(interview.answers_to([pair])) == 2]
     new = as_comparisons(asked, interview.outcomes(asked), interview.judge.name)
@@ -88,7 +89,7 @@ def run_job(
         calls=len(interview.made),
         reused=len(answers.keys() - interview.made),
         unreadable=dict(Counter(str(a.problem) for a in answers.values() if a.problem)),
-        pending=len(interview.withheld),
+        pending=len(interview.withheld) + 2 * later,
     )
     if not dry_run:
         _report(result, interview, planned, missing=new["outcome"].null_count())
@@ -100,12 +101,12 @@ def check_description(inputs: Inputs, column: str) -> None:
     for table in (inputs.predictions, inputs.references):
         if not table.has(column):
             raise InputError(
-                f"{table.name} has no column {quote(column)}. For {option('describe')}, name a "
+                f"{table.name} has no column {quote(column)}. For {option('description')}, name a "
                 "column that both the predictions and the references have."
             )
     if inputs.references.position(column) == inputs.references.position("value"):
         raise InputError(
-            f"{option('describe')} names the references' values, which a judge must not see."
+            f"{option('description')} names the references' values, which a judge must not see."
         )
 
 

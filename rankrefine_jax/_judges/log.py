@@ -32,7 +32,7 @@ def fingerprint(identity: list[str], first: Any, second: Any) -> str:
     except TypeError as error:
         raise InputError(
             f"With a log, the descriptions must be text, numbers or lists ({error}). "
-            "Pass describe='id', and let the judge look each item up."
+            "Pass description='id', and let the judge look each item up."
         ) from None
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 

@@ -9,9 +9,12 @@ import polars as pl
 
 from rankrefine_jax._judges.interview import Interview, Pair
 from rankrefine_jax._tables.batches import reporting_to
+from rankrefine_jax._tables.calibrated.suggesting import suggest
 from rankrefine_jax._tables.ids import Items
 from rankrefine_jax._tables.inputs import Inputs
 from rankrefine_jax._tables.messages import DataWarning, InputError, counted, logger, option
+from rankrefine_jax._tables.options import Options
+from rankrefine_jax._tables.study import Study
 from rankrefine_jax._tables.table import Table
 
 
@@ -22,12 +25,11 @@ class Rounds:
     rounds: int
     per_query: int
     budget: int | None
-    top: int | None
-    lower_is_better: bool
     seed: int
+    options: Options
 
     def __post_init__(self) -> None:
-        for name in ("rounds", "per_query", "budget", "top"):
+        for name in ("rounds", "per_query", "budget"):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int | np.integer) and value >= 1):
                 raise InputError(f"{option(name)} must be a whole number of 1 or more.")
@@ -50,20 +52,16 @@ def listed_pairs(inputs: Inputs, table: Table | None) -> list[Pair]:
     return list(zip(left.tolist(), right.tolist(), strict=True))
 
 
-def ask_listed(interview: Interview, pairs: list[Pair]) -> list[Pair]:
-    interview.ask(pairs)
-    interview.retry(pairs)
-    return pairs
+def ask_chosen(interview: Interview, inputs: Inputs, plan: Rounds) -> tuple[list[Pair], int]:
+    """Run the rounds. A rerun plays them again from the first, and finds the answers in the log.
 
-
-def ask_chosen(interview: Interview, inputs: Inputs, plan: Rounds) -> list[Pair]:
-    """Run the rounds. Returns their pairs, then any other that the log has answers for.
-
-    A rerun plays the rounds again from the first, and finds the answers in the log. Once calls are
-    withheld, the remaining rounds go on without answers, so as to count theirs.
+    Returns:
+        The rounds' pairs followed by any others that the log has answers for, and an estimate of
+        the pairs in the rounds that were not reached because calls were withheld.
     """
     earlier = earlier_comparisons(inputs)
     pairs: list[Pair] = []
+    later = 0
     for done in range(plan.rounds):
         share = None
         if plan.budget is not None:
@@ -72,12 +70,15 @@ def ask_chosen(interview: Interview, inputs: Inputs, plan: Rounds) -> list[Pair]
                 break
         outcomes = interview.outcomes(pairs, first=True)
         so_far = pl.concat([earlier, as_comparisons(pairs, outcomes, interview.judge.name)])
-        chosen = _choose(inputs, so_far, plan, share, plan.seed + done)
+        chosen = _choose(inputs, so_far, plan, share)
         logger.info("Round %d of %d: %s.", done + 1, plan.rounds, counted(len(chosen), "pair"))
         if not chosen:
             break
         interview.ask(chosen)
         pairs += chosen
+        if interview.withheld:
+            later = _later_pairs(inputs.study, plan, plan.rounds - done - 1, len(pairs))
+            break
 
     given = earlier.filter(judge=interview.judge.name).select("left", "right").rows()
     covered = {frozenset(pair) for pair in [*pairs, *given]}
@@ -85,8 +86,7 @@ def ask_chosen(interview: Interview, inputs: Inputs, plan: Rounds) -> list[Pair]
         if call[::-1] in interview.answers and frozenset(call) not in covered:
             covered.add(frozenset(call))
             pairs.append(call)
-    interview.retry(pairs)
-    return pairs
+    return pairs, later
 
 
 def as_comparisons(pairs: Any, outcomes: np.ndarray, judges: str | np.ndarray) -> pl.DataFrame:
@@ -125,8 +125,8 @@ def with_ids(inputs: Inputs, comparisons: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_comparisons(inputs: Inputs, comparisons: pl.DataFrame) -> Inputs:
-    """The same items, with the answered ones of these comparisons."""
-    frame = with_ids(inputs, comparisons.drop_nulls("outcome"))
+    """The same items, with these comparisons in place of the user's."""
+    frame = with_ids(inputs, comparisons)
     table = Table(
         role="comparisons",
         name="The judge's answers",
@@ -138,34 +138,25 @@ def with_comparisons(inputs: Inputs, comparisons: pl.DataFrame) -> Inputs:
     return Inputs(inputs.predictions, inputs.references, [table])
 
 
-def _choose(
-    inputs: Inputs, so_far: pl.DataFrame, plan: Rounds, budget: int | None, seed: int
-) -> list[Pair]:
-    import rankrefine_jax as rr
-
-    study = inputs.study
-    queries = {"id": study.query_ids, "prediction": study.prediction, "std": study.std}
-    references = {
-        "id": study.reference_ids,
-        "value": study.reference_value,
-        "prediction": study.reference_prediction,
-        "std": study.reference_std,
-        "group": study.reference_group,
-    }
+def _choose(inputs: Inputs, so_far: pl.DataFrame, plan: Rounds, budget: int | None) -> list[Pair]:
     # Whatever is worth a warning at the end is warned of when the results are refined.
     with warnings.catch_warnings(), reporting_to(lambda done, total: None):
         warnings.simplefilter("ignore", DataWarning)
-        chosen = rr.suggest_table(
-            *(
-                pl.DataFrame({k: v.tolist() for k, v in columns.items() if v is not None})
-                for columns in (queries, references)
-            ),
-            with_ids(inputs, so_far) if so_far.height else None,
+        left, right = suggest(
+            with_comparisons(inputs, so_far),
+            plan.options,
             per_query=plan.per_query,
             budget=budget,
-            top=plan.top,
-            lower_is_better=plan.lower_is_better,
-            seed=seed,
+            seed=plan.seed,
         )
-    number = {id_: item for item, id_ in enumerate(inputs.ids)}
-    return [(number[left], number[right]) for left, right in chosen.select("left", "right").rows()]
+    return list(zip(left.tolist(), right.tolist(), strict=True))
+
+
+def _later_pairs(study: Study, plan: Rounds, rounds_left: int, spent: int) -> int:
+    """About how many pairs the remaining rounds will ask, if every query stays in doubt."""
+    if plan.budget is not None:
+        n = study.n_references
+        possible = study.n_queries * n + n * (n - 1) // 2
+        return min(plan.budget, possible) - spent if rounds_left else 0
+    unasked = max(study.n_references - plan.per_query, 0)
+    return study.n_queries * min(rounds_left * plan.per_query, unasked)

@@ -127,7 +127,7 @@ def ask_model(server, predictions, references, pairs, log):
             if name in changes:
                 model[name] = changes.pop(name)
         tables = {"predictions": predictions, "references": references, "pairs": pairs}
-        arguments = tables | {"describe": "text", "log": log} | changes
+        arguments = tables | {"description": "text", "log": log} | changes
         return rr.judges.ask(rr.judges.LanguageModel(**model), **arguments)
 
     return ask

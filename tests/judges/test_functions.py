@@ -13,7 +13,7 @@ from rankrefine_jax import DataWarning, InputError
 @pytest.fixture
 def ask(predictions, references, pairs):
     tables = {"predictions": predictions, "references": references, "pairs": pairs}
-    return lambda judge, **changes: rr.judges.ask(judge, **tables | {"describe": "id"} | changes)
+    return lambda judge, **changes: rr.judges.ask(judge, **tables | {"description": "id"} | changes)
 
 
 @pytest.mark.parametrize("kind", [bool, int, float, np.bool_, np.float32, jnp.asarray])
@@ -27,7 +27,7 @@ def test_pandas_ids_and_descriptions_keep_their_types():
     references = pd.DataFrame({"id": [3], "value": 0.0, "x": [np.ones(9)]}, index=[5])
     pairs = pd.DataFrame({"left": [10, 3], "right": [3, 9]}, index=[7, 7])
     answers = rr.judges.ask(
-        lambda a, b: a.sum() / (a.sum() + b.sum()), predictions, references, pairs, describe="x"
+        lambda a, b: a.sum() / (a.sum() + b.sum()), predictions, references, pairs, description="x"
     )
     assert answers.comparisons["left"].tolist() == [10, 3]
     assert answers.comparisons["outcome"].tolist() == pytest.approx([10 / 19, 9 / 11])
@@ -84,12 +84,12 @@ def test_a_useless_pair_is_refused(ask, left, right, message):
 
 def test_bad_descriptions_and_judges_are_refused(ask, predictions, log):
     with pytest.raises(InputError, match="must not see"):
-        ask(max, predictions=predictions.with_columns(value=1.0), describe=" Value")
+        ask(max, predictions=predictions.with_columns(value=1.0), description=" Value")
     with pytest.raises(InputError, match=r"'q1'.*empty"):
         ask(
             max,
             predictions=predictions.with_columns(text=pl.Series(["a", "", "c"])),
-            describe="text",
+            description="text",
         )
     with pytest.raises(InputError, match="needs name="):
         ask(max, log=log)

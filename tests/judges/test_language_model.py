@@ -280,7 +280,7 @@ def test_max_calls_splits_no_pair_and_a_rerun_goes_on(server, ask_model):
         ({"concurrency": 0}, "--concurrency"),
         ({"max_calls": -1}, "--max-calls"),
         ({"log": None}, "needs log="),
-        ({"describe": "smiles"}, "no column 'smiles'"),
+        ({"description": "smiles"}, "no column 'smiles'"),
     ],
 )
 def test_bad_options_are_refused_before_any_call(server, ask_model, changes, message):

@@ -20,7 +20,7 @@ def ask(predictions, references, pairs, log):
             predictions,
             references,
             pairs,
-            describe="text",
+            description="text",
             log=log,
             name=name,
             **options,
