@@ -103,6 +103,7 @@ def _checked(
     return values, jnp.broadcast_to(left, shape), jnp.broadcast_to(right, shape), accuracy
 
 
+@jax.jit
 def _signal_and_noise(values: Array, accuracy: Array) -> tuple[Array, Array]:
     """Normal scores and a noise level in the ratio `1 : n`, both finite at accuracy 0.5."""
     known = ~jnp.isnan(values)
@@ -112,6 +113,7 @@ def _signal_and_noise(values: Array, accuracy: Array) -> tuple[Array, Array]:
     return jnp.cos(angle) * scores, jnp.sin(angle)
 
 
+@jax.jit
 def _answer(key: Array, margins: Array, values: Array, left: Array, right: Array) -> Array:
     def is_known(item: Array) -> Array:
         return (item >= 0) & (item < values.size) & ~jnp.isnan(values[item])

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from jax.test_util import check_grads
 from scipy import optimize, special
 
 import rankrefine_jax as rr
@@ -90,15 +89,18 @@ def test_an_unsound_covariance_spoils_only_its_own_query():
 def test_derivatives_match_finite_differences():
     outcomes = np.array([[1, 0.3, np.nan], [0, 1, 1]])
 
-    @jax.jit
-    def total(prediction, factor, refs, temperature):
+    def total(point):
+        prediction, temperature = point[:2], jnp.exp(point[2:4])
+        factor, refs = point[4:8].reshape(2, 2), point[8:].reshape(2, 3)
         refined = refine_joint(prediction, factor @ factor.T, refs, outcomes, temperature)
         return jnp.sum(jnp.sin(refined.value)) + jnp.sum(refined.covariance)
 
-    rng = np.random.default_rng(0)
-    point = rng.normal(size=2), rng.normal(size=(2, 2)), rng.normal(size=(2, 3)), np.ones(2)
-    check_grads(total, point, order=1, modes=["rev"])
-    check_grads(jax.grad(total), point, order=1, modes=["fwd"])
+    point, direction = np.random.default_rng(0).normal(size=(2, 14))
+    derivatives = jax.jit(lambda x: jax.jvp(jax.value_and_grad(total), (x,), (direction,)))
+    (_, gradient), (slope, curvature) = derivatives(point)
+    after, before = (derivatives(point + step * direction)[0] for step in (1e-5, -1e-5))
+    np.testing.assert_allclose([slope, gradient @ direction], (after[0] - before[0]) / 2e-5, 1e-6)
+    np.testing.assert_allclose(curvature, (after[1] - before[1]) / 2e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize(
