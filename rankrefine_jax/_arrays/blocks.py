@@ -4,9 +4,10 @@ One `vmap` over the whole batch would stream every intermediate through main mem
 each loop for as long as the slowest query of all needs.
 """
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,43 @@ from rankrefine_jax._arrays.inputs import Shape
 Result = TypeVar("Result")
 
 _BLOCK_ELEMENTS = 2**14
+# XLA does not vectorise a loop that its threads cannot share evenly.
+_ALIGNMENT = 96
+
+
+class Block(NamedTuple):
+    """`size` consecutive queries of the flattened batch."""
+
+    batch: Shape
+    start: Array | int
+    size: int
+
+    def of_queries(self, tree: Any) -> Any:
+        """The block's part, `(size,)`, of each array that broadcasts to `batch`."""
+        return jax.tree.map(lambda array: self._rows(array[..., None])[:, 0], tree)
+
+    def of_comparisons(self, tree: Any) -> Any:
+        """The block's part, `(size, k)`, of each array that broadcasts to `(*batch, k)`."""
+        return jax.tree.map(self._rows, tree)
+
+    def _rows(self, array: Array) -> Array:
+        rows, k = math.prod(array.shape[:-1]), array.shape[-1]
+        if self.size == 0:
+            return jnp.zeros((0, k), array.dtype)
+        if rows == math.prod(self.batch):
+            return lax.dynamic_slice_in_dim(array.reshape(rows, k), self.start, self.size)
+        return take_rows(array, self.batch, self.start + jnp.arange(self.size, dtype=jnp.int32))
+
+
+def take_rows(array: Array, batch: Shape, index: Array) -> Array:
+    """Rows of `array` as if it were broadcast to `(*batch, k)` and flattened to two axes."""
+    rows, k = math.prod(array.shape[:-1]), array.shape[-1]
+    if rows == 1:
+        return jnp.broadcast_to(array.reshape(k), (len(index), k))
+    if rows != math.prod(batch):
+        own_batch = (1,) * (len(batch) + 1 - array.ndim) + array.shape[:-1]
+        index = jnp.ravel_multi_index(jnp.unravel_index(index, batch), own_batch, mode="clip")
+    return array.reshape(rows, k).at[index].get(mode="clip", wrap_negative_indices=False)
 
 
 def map_queries(
@@ -38,40 +76,42 @@ def map_queries(
         width: the elements in one query's largest intermediate, which sets the block's size; by
             default the longest last axis in `per_comparison`.
     """
-    total = math.prod(batch)
     if width is None:
         width = max((leaf.shape[-1] for leaf in jax.tree.leaves(per_comparison)), default=1)
-    blocks = max(1, math.ceil(total / max(1, _BLOCK_ELEMENTS // max(1, width))))
-    size = math.ceil(total / blocks)
 
-    def run_block(start: Array | int) -> Result:
-        scalars = jax.tree.map(lambda x: _take(x[..., None], batch, start, size)[:, 0], per_query)
-        rows = jax.tree.map(lambda x: _take(x, batch, start, size), per_comparison)
-        return jax.vmap(function, axis_size=size)(scalars, rows)
+    def run_block(block: Block) -> Result:
+        arguments = block.of_queries(per_query), block.of_comparisons(per_comparison)
+        return jax.vmap(function, axis_size=block.size)(*arguments)
 
-    def join(stacked: Array) -> Array:
+    return map_blocks(run_block, batch, _BLOCK_ELEMENTS // max(1, width))
+
+
+def map_blocks(function: Callable[[Block], Result], batch: Shape, largest: int) -> Result:
+    """Cover `batch` with equal blocks of up to about `largest` queries, and join their results."""
+    total = math.prod(batch)
+    size = _block_size(total, largest)
+    blocks = math.ceil(total / size) if total else 1
+    run_block = jax.jit(lambda start: function(Block(batch, start, size)))  # Traced only once.
+
+    def store(number: Array, results: Result) -> Result:
         # The last block steps back to end with the batch, so that all blocks have one shape.
-        head = stacked[:-1].reshape((blocks - 1) * size, *stacked.shape[2:])
-        return jnp.concatenate([head, stacked[-1, blocks * size - total :]])
+        start = jnp.minimum(number * size, total - size).astype(jnp.int32)
+        write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+        return jax.tree.map(write, results, run_block(start))
 
     if blocks == 1:
-        flat = run_block(0)
+        flat = function(Block(batch, 0, size))
     else:
-        starts = jnp.minimum(jnp.arange(blocks) * size, total - size)
-        flat = jax.tree.map(join, lax.map(run_block, starts))
+        # Only the types of this call survive compilation; under `shard_map` they name the devices.
+        types = run_block(jnp.int32(0))
+        empty = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(total, *x.shape[1:])), types)
+        flat = lax.fori_loop(0, blocks, store, empty)
     return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), flat)
 
 
-def _take(array: Array, batch: Shape, start: Array | int, size: int) -> Array:
-    """`size` rows, from `start`, of `array` as if broadcast to `(*batch, k)` and flattened."""
-    rows, k = math.prod(array.shape[:-1]), array.shape[-1]
-    if size == 0:
-        return jnp.zeros((0, k), array.dtype)
-    if rows == 1:
-        return jnp.broadcast_to(array.reshape(k), (size, k))
-    if rows == math.prod(batch):
-        return lax.dynamic_slice_in_dim(array.reshape(rows, k), start, size)
-    own_batch = (1,) * (len(batch) + 1 - array.ndim) + array.shape[:-1]
-    position = jnp.unravel_index(start + jnp.arange(size), batch)
-    own_rows = jnp.ravel_multi_index(position, own_batch, mode="clip")
-    return array.reshape(rows, k)[own_rows]
+def _block_size(total: int, largest: int) -> int:
+    blocks = max(1, math.ceil(total / max(1, largest)))
+    size = math.ceil(total / blocks)
+    if size < 16 * _ALIGNMENT or size % _ALIGNMENT == 0:
+        return size
+    return _ALIGNMENT * math.ceil(total / max(2, blocks) / _ALIGNMENT)

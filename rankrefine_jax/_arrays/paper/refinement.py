@@ -4,17 +4,16 @@ import functools
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
-from rankrefine_jax._arrays import blocks, inputs, likelihood
+from rankrefine_jax._arrays import inputs, likelihood
 from rankrefine_jax._arrays.inputs import Comparisons
 from rankrefine_jax._arrays.likelihood import Link
-from rankrefine_jax._arrays.paper import density, roots
+from rankrefine_jax._arrays.paper import density
 from rankrefine_jax._arrays.paper.density import Query
-from rankrefine_jax._arrays.status import Status
+from rankrefine_jax._arrays.paper.solver import implicit
 
 
 class Refined(NamedTuple):
@@ -88,27 +87,5 @@ def refine(
 def _refine(query: Query, comparisons: Comparisons, *, link: Link) -> Refined:
     query, comparisons = density.check_shapes(query, comparisons)
     dtype = inputs.float_dtype(query, comparisons)
-    working = inputs.working_dtype(dtype)
-
-    def refine_one(query: Query, comparisons: Comparisons) -> Refined:
-        query, valid_query = density.mask_query(query, working)
-        masked, valid = inputs.mask(comparisons, working)
-        mean, std = density.fold_prior(query)
-        temperature = query.temperature
-        ratio = std / temperature
-        norm = lax.stop_gradient(jnp.maximum(ratio, 1))
-        own, ranking = 1 / norm, ratio * (ratio / norm)
-
-        def residual(y: Array) -> tuple[Array, Array]:
-            score, curvature = density.rank_terms(y, masked, temperature, link)
-            value = own * (mean - y) + ranking * temperature * score
-            return value, own + ranking * curvature
-
-        root = roots.find_root(residual, mean, scale=temperature, reach=std + temperature)
-        std = std * jnp.sqrt(own / residual(root.value)[1])
-        status = jnp.where(root.converged, Status.OK.value, Status.NOT_CONVERGED.value)
-        status = jnp.where(valid & valid_query, status, Status.INVALID_INPUT.value)
-        value, std = (jnp.where(status == 0, x, jnp.nan).astype(dtype) for x in (root.value, std))
-        return Refined(value, std, status.astype(jnp.int32), masked.n_used, root.iterations)
-
-    return blocks.map_queries(refine_one, comparisons.batch, query, comparisons)
+    value, std, *rest = implicit.solve(query, comparisons, link)
+    return Refined(value.astype(dtype), std.astype(dtype), *rest)
