@@ -25,6 +25,7 @@ def calibrate(
     *,
     ref_prediction: ArrayLike | None = None,
     ref_std: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     prediction: ArrayLike | None = None,
     std: ArrayLike | None = None,
     weights: ArrayLike | None = None,
@@ -47,6 +48,8 @@ def calibrate(
             and NaN for not asked.
         ref_prediction: out-of-sample predictions for the references, `(n,)`, NaN where unknown.
         ref_std: the regressor's standard deviations for them.
+        groups: a number for each reference's group, such as its chemical series. The members of a
+            group then count as less than so many independent items.
         prediction: the queries' predictions, `(m,)`. NaN marks padding.
         std: the regressor's standard deviations for the queries.
         weights: how many times each comparison counts. One judge's `r` answers to the same pair
@@ -71,7 +74,12 @@ def calibrate(
             raise ValueError("Under jit or vmap, judges needs n_judges, a Python integer.")
         n_judges = int(np.max(judges, initial=0)) + 1
     n_judges = 1 if judges is None else max(n_judges or 1, 1)
-    references = {"ref_values": ref_values, "ref_prediction": ref_prediction, "ref_std": ref_std}
+    references = {
+        "ref_values": ref_values,
+        "ref_prediction": ref_prediction,
+        "ref_std": ref_std,
+        "groups": groups,
+    }
     queries = {"prediction": np.zeros(0, bool) if prediction is None else prediction, "std": std}
     answers = {"outcomes": outcomes, "weights": weights}
     numbers = [
@@ -107,7 +115,9 @@ def _check_shapes(table: dict[str, Any]) -> None:
             raise ValueError(f"{name} must have shape {shape}, like {first}, not {own}.")
 
 
-def _arrange(given: dict[str, Any], n_judges: int, dtype: np.dtype) -> Arrangement:
+def _arrange(
+    given: dict[str, Any], n_judges: int, dtype: np.dtype, fixed_shapes: bool = True
+) -> Arrangement:
     def column(name: str, like: str, default: float = np.nan) -> np.ndarray:
         return np.broadcast_to(np.asarray(given.get(name, default), float), np.shape(given[like]))
 
@@ -121,6 +131,7 @@ def _arrange(given: dict[str, Any], n_judges: int, dtype: np.dtype) -> Arrangeme
 
     seen = Observations(
         column("ref_values", "ref_values"),
+        column("groups", "ref_values", 0),
         np.append(column("ref_prediction", "ref_values"), column("prediction", "prediction")),
         np.append(column("ref_std", "ref_values"), column("std", "prediction")),
         compared("left").astype(int),
@@ -129,15 +140,15 @@ def _arrange(given: dict[str, Any], n_judges: int, dtype: np.dtype) -> Arrangeme
         compared("weights", 1.0),
         compared("judges").astype(int),
     )
-    return jax.tree.map(stored, arrange(seen, n_judges))
+    return jax.tree.map(stored, arrange(seen, n_judges, fixed_shapes=fixed_shapes))
 
 
-def _on_host(function: Callable[[Any], Arrangement], given: dict[str, Any]) -> Arrangement:
+def _on_host(function: Callable[..., Arrangement], given: dict[str, Any]) -> Arrangement:
     """Call NumPy code, under a transformation too.
 
     Arranging the data is many small steps, each run once: XLA would take seconds to compile them.
     """
     if not any(isinstance(leaf, jax.core.Tracer) for leaf in given.values()):
-        return function(given)
+        return function(given, fixed_shapes=False)
     shapes = function({name: np.zeros(np.shape(leaf)) for name, leaf in given.items()})
     return jax.pure_callback(function, shapes, lax.stop_gradient(given), vmap_method="sequential")

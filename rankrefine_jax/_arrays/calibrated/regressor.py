@@ -35,12 +35,15 @@ class Prior(NamedTuple):
         ranked = _between(_normal_tail, (scores - self.ranked_mean) / self.ranked_std)
         return self.direct_share * direct + (1 - self.direct_share) * ranked
 
-    def log_density(self, score: Array, latent: Array, slope: Array) -> Array:
-        """The density of the score, where `slope` is that of the latent label in the score."""
+    def log_densities(self, score: Array, latent: Array, slope: Array) -> tuple[Array, Array]:
+        """Each reading's density of the score; `slope` is that of the latent label in the score."""
         miss = (latent - self.direct_mean) / (self.direct_std * _T_SCALE)
         direct = _T_LOG_CONSTANT - 3.5 * jnp.log1p(miss**2 / 6) + jnp.log(slope / self.direct_std)
         miss = (score - self.ranked_mean) / self.ranked_std
-        ranked = -(miss**2 + math.log(2 * math.pi)) / 2 - jnp.log(self.ranked_std)
+        return direct, -(miss**2 + math.log(2 * math.pi)) / 2 - jnp.log(self.ranked_std)
+
+    def log_density(self, score: Array, latent: Array, slope: Array) -> Array:
+        direct, ranked = self.log_densities(score, latent, slope)
         return jnp.logaddexp(
             jnp.log(self.direct_share) + direct, jnp.log1p(-self.direct_share) + ranked
         )
@@ -62,6 +65,8 @@ class Regressor(NamedTuple):
     typical_std: Array  # each width grows as a power of std / typical_std
     direct_power: Array
     ranked_power: Array
+    tested: Array = 1e18  # the distance from the pivot to which the references' predictions reach
+    raw_ratio: Array = 1.0  # the direct width without the tilt, over the width with it
 
     def standing(self, prediction: Array) -> Array:
         return jnp.interp(prediction, self.predictions, self.standings)
@@ -72,10 +77,15 @@ class Regressor(NamedTuple):
         return jnp.log(jnp.hypot(ratio, 0.01))
 
     def prior(self, prediction: Array, standing: Array, doubt: Array) -> Prior:
+        """Well past the references' predictions, the regressor is taken as it is, but for its offset."""
+        centred = prediction - self.pivot
+        excess = jnp.clip(jnp.abs(centred) / self.tested - 1, 0, 10)
+        trust = jnp.exp(-4 * excess**2)
         return Prior(
-            jnp.broadcast_to(self.direct_share, prediction.shape),
-            prediction + self.offset + self.tilt * (prediction - self.pivot),
-            self.direct_std * jnp.exp(self.direct_power * doubt),
+            self.direct_share + (1 - self.direct_share) * 0.98 * (1 - trust),
+            prediction + self.offset + trust * self.tilt * centred,
+            self.direct_std
+            * jnp.exp(self.direct_power * doubt + (1 - trust) * jnp.log(self.raw_ratio)),
             self.intercept + self.slope * standing,
             self.ranked_std * jnp.exp(self.ranked_power * jnp.clip(doubt, -2, 2)),
         )

@@ -44,7 +44,7 @@ class Fit:
 def fit_study(study: Study) -> Fit:
     """Calibrate on the study, or on a seeded sample of a large one."""
     rng = np.random.default_rng(0)
-    values = study.reference_value
+    values, groups = study.reference_value, study.reference_group
     origin = float(np.median(values))
     unit = float(np.abs(values - origin).max() or np.abs(study.prediction - origin).max(initial=0))
     unit = unit or 1.0
@@ -82,6 +82,7 @@ def fit_study(study: Study) -> Fit:
         per_answer(paired.outcome[pairs], np.where(on_left, outcome, 1 - outcome), np.nan),
         ref_prediction=per_item(study.reference_prediction, references, n_references, origin),
         ref_std=per_item(study.reference_std, references, n_references, 0),
+        groups=None if groups is None else _pad(groups[references], n_references, 0),
         prediction=per_item(study.prediction, queries, n_queries, origin),
         std=per_item(study.std, queries, n_queries, 0),
         weights=per_answer(pair_weights(paired, pairs), own_weights(own, compared), 0.0),

@@ -60,7 +60,9 @@ class TableCalibration:
         model = model._replace(
             scale=mapped(model.scale, ("label", "latent")),
             regressor=mapped(
-                model.regressor, ("pivot", "predictions"), ("offset", "direct_std", "typical_std")
+                model.regressor,
+                ("pivot", "predictions"),
+                ("offset", "direct_std", "typical_std", "tested"),
             ),
         )
         return jax.tree.map(jax.numpy.asarray, model)

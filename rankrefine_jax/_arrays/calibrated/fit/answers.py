@@ -13,6 +13,7 @@ from rankrefine_jax._arrays.calibrated.judge import discount
 from rankrefine_jax._arrays.calibrated.scale import KNOTS, SPACING
 
 _BINS = KNOTS[np.abs(KNOTS) <= 3]
+_LARGE_PANEL = 4096
 
 
 class Answers(NamedTuple):
@@ -40,11 +41,21 @@ class Answers(NamedTuple):
             np.tile(seen.judges, 2),
         )
 
+    def compacted(self) -> "Answers":
+        """Without most of the entries of weight 0, at one of a few lengths."""
+        size = -(-max(np.count_nonzero(self.weight), 1) // _LARGE_PANEL) * _LARGE_PANEL
+        order = np.argsort(self.weight == 0, kind="stable")[:size]
+        return Answers(*(np.pad(column[order], (0, size - len(order))) for column in self))
+
 
 class Tally(NamedTuple):
     """One judge's answers, counted by where the reference stands: a product then sums them."""
 
     counts: np.ndarray  # (items, outcome * side * bin)
+
+    @property
+    def n_nodes(self) -> int:
+        return len(KNOTS)
 
     @classmethod
     def of(cls, answers: Answers, n_items: int) -> "Tally":
@@ -76,6 +87,11 @@ class Panel(NamedTuple):
     verdict_judge: np.ndarray
     verdict_size: np.ndarray
     items: np.ndarray  # their numbers
+
+    @property
+    def n_nodes(self) -> int:
+        """Each answer is evaluated at each node, so a large panel gets half of them."""
+        return len(KNOTS) if len(self.verdict) <= _LARGE_PANEL else len(KNOTS) // 2 + 1
 
     @classmethod
     def of(cls, answers: Answers, n_items: int) -> "Panel":

@@ -31,14 +31,13 @@ class Support(NamedTuple):
     """How much the fit has to go on."""
 
     is_valid: bool
+    n_references: float
     n_pairs: float
     n_answers: float
     sides_are_confounded: bool
 
 
 class Arrangement(NamedTuple):
-    """Its shapes depend only on those of the observations."""
-
     scale: Scale
     labelled: Labelled
     prediction: np.ndarray  # (items,), finite
@@ -52,7 +51,8 @@ class Arrangement(NamedTuple):
     support: Support
 
 
-def arrange(seen: Observations, n_judges: int) -> Arrangement:
+def arrange(seen: Observations, n_judges: int, *, fixed_shapes: bool) -> Arrangement:
+    """With `fixed_shapes`, as `jit` needs, the shapes depend only on those of the observations."""
     seen, is_valid = cleaned(seen, n_judges)
     n, n_entries = len(seen.ref_values), 1 if n_judges == 1 else n_judges + 1
     ranks, spread = Ranks.of(seen.ref_values), label_spread(seen)
@@ -61,8 +61,13 @@ def arrange(seen: Observations, n_judges: int) -> Arrangement:
     regressor = first_regressor(seen, spread)
     standing = np.nan_to_num(np.interp(seen.prediction, regressor.predictions, regressor.standings))
     answers = Answers.of(seen, labelled.position)
+    answers = answers if fixed_shapes else answers.compacted()
     sides = examine_sides(seen, n_judges)
     n_pairs, n_predicted = answers.weight[answers.item < n].sum() / 2, labelled.is_predicted.sum()
+    independent = _independent_references(labelled.position, seen)
+    met = np.bincount(answers.reference, answers.weight * (answers.item >= n), n)
+    opponents = (met.sum() ** 2 + 1) / (met @ met + 1) * independent / (ranks.last + 1)
+    shift_scale = max(0.9 / np.sqrt(independent), 0.1 if n_predicted else 0.4)
     return Arrangement(
         scale,
         labelled,
@@ -71,8 +76,23 @@ def arrange(seen: Observations, n_judges: int) -> Arrangement:
         seen.std,
         (Tally if n_judges == 1 else Panel).of(answers, len(seen.prediction)),
         reference_effects(answers, standing, n) * (n_pairs < _ENOUGH_PAIRS),
-        Setting(regressor, ranks.last + 1.0, float(n_predicted), sides.matter[:n_entries]),
+        Setting(
+            regressor, spread, independent, opponents, float(n_predicted), sides.matter[:n_entries]
+        ),
         parameters.first_parameters(first_skill(answers, n_entries)),
-        parameters.prior_scales(n_entries, is_anchored=n_predicted > 0),
-        Support(is_valid, n_pairs, seen.weights.sum(), sides.are_confounded),
+        parameters.prior_scales(n_entries, shift_scale),
+        Support(is_valid, ranks.last + 1.0, n_pairs, seen.weights.sum(), sides.are_confounded),
     )
+
+
+def _independent_references(position: np.ndarray, seen: Observations) -> float:
+    """Their number over the design effect, since the members of a group resemble each other."""
+    is_known = ~np.isnan(seen.ref_values)
+    _, group, sizes = np.unique(seen.groups[is_known], return_inverse=True, return_counts=True)
+    count, centred = sizes.sum(), position[is_known] - position[is_known].mean()
+    mates = sizes @ (sizes - 1)
+    if len(sizes) < 2 or not mates:
+        return float(count)
+    totals, squares = np.bincount(group, centred), centred @ centred
+    resemblance = (totals @ totals - squares) / mates / (squares / count or 1)
+    return float(count / (1 + mates / count * np.clip(resemblance, 0.1, 1)))

@@ -30,13 +30,16 @@ def cautious_calibration(model: Model, data: Arrangement, gain_over_chance: Arra
     opinion = opinion._replace(std=jnp.sqrt(variance))
 
     widening = jnp.where(setting.n_predicted > 0, 1 + 0.5 / (setting.n_predicted + 1), 1)
-    regressor = model.for_queries._replace(
-        direct_std=model.for_queries.direct_std * widening,
-        ranked_std=model.for_queries.ranked_std * widening,
+    # A pool that has moved away from the references is uncertain by about as much as it moved.
+    regressor = model.for_queries
+    moved = jnp.where(setting.n_predicted > 0, regressor.offset - model.for_references.offset, 0)
+    regressor = regressor._replace(
+        direct_std=jnp.hypot(regressor.direct_std * widening, moved),
+        ranked_std=jnp.hypot(regressor.ranked_std * widening, regressor.intercept),
     )
 
     has_answers = support.n_answers > 0
-    is_little = (setting.n_references < _FEW_REFERENCES) | (support.n_answers < _FEW_ANSWERS)
+    is_little = (support.n_references < _FEW_REFERENCES) | (support.n_answers < _FEW_ANSWERS)
     findings = {  # the gravest first
         Status.ONE_SIDED_PAIRS: support.sides_are_confounded,
         Status.LITTLE_DATA: is_little,

@@ -13,7 +13,7 @@ from rankrefine_jax._arrays.calibrated.fit.arrangement import Arrangement
 from rankrefine_jax._arrays.calibrated.fit.parameters import Model, reference_noise
 from rankrefine_jax._arrays.calibrated.judge import Opinion
 from rankrefine_jax._arrays.calibrated.regressor import Prior, Regressor
-from rankrefine_jax._arrays.calibrated.scale import KNOTS, SPACING, at_score
+from rankrefine_jax._arrays.calibrated.scale import KNOTS, SPACING, at_score, interpolate
 
 # One cell of scores around each knot; the outer two take the tails.
 _EDGES = np.concatenate([[-1e4], KNOTS[:-1] + SPACING / 2, [1e4]])
@@ -22,14 +22,15 @@ _EDGES = np.concatenate([[-1e4], KNOTS[:-1] + SPACING / 2, [1e4]])
 def of_answers(model: Model, data: Arrangement) -> Array:
     """The log-probability of each item's answers."""
     opinion, n = model.opinion, len(data.labelled.value)
-    stretch, nodes, perceived = _perception_grid(opinion)
+    nodes, perceived = _perception_grid(opinion, data.answers.n_nodes)
     log_likelihood = data.answers.log_likelihood(model, nodes)
     peak = lax.stop_gradient(jnp.max(log_likelihood, axis=1))
     by_centre = jnp.exp(jnp.maximum(log_likelihood - peak[:, None], -40)) @ perceived.T
 
     @jax.vmap
     def read(table: Array, centres: Array) -> Array:
-        return at_score(table, jnp.clip(centres / stretch, float(KNOTS[0]), float(KNOTS[-1])))
+        index = (centres - nodes[0]) / (nodes[1] - nodes[0])
+        return interpolate(table, jnp.clip(index, 0, len(nodes) - 1))
 
     centres = opinion.centre(data.labelled.position, data.standing[:n]) - opinion.offset
     references = read(by_centre[:n], centres)
@@ -45,13 +46,24 @@ def of_answers(model: Model, data: Arrangement) -> Array:
 
 
 def of_labels(model: Model, data: Arrangement) -> Array:
-    """The log-probability of each reference's label, given its prediction."""
+    """The score of each reference's label, given its prediction.
+
+    Each reading of the regressor is fitted to all the labels, and their shares are stacked on top.
+    Fitted as a mixture, each would suit only the labels that the other leaves to it.
+    """
     labelled = data.labelled
     prior = _prior(model.for_references, data, slice(len(labelled.value)))
-    alone = prior.log_density(labelled.score, labelled.value, labelled.slope)
-    tied = jax.vmap(Prior.masses)(prior, labelled.tie_scores, labelled.tie_latent)[:, 0]
-    each = jnp.where(labelled.is_tied, jnp.log(tied + 1e-12), alone)
-    return jnp.where(labelled.is_predicted, each, 0)
+    alone = jnp.stack(prior.log_densities(labelled.score, labelled.value, labelled.slope))
+    pure = jnp.broadcast_to(jnp.array([[1], [0]], alone.dtype), alone.shape)
+
+    def tie_mass(share: Array) -> Array:
+        one = prior._replace(direct_share=share)
+        return jax.vmap(Prior.masses)(one, labelled.tie_scores, labelled.tie_latent)[:, 0]
+
+    each = jnp.where(labelled.is_tied[None], jnp.log(jax.vmap(tie_mass)(pure) + 1e-12), alone)
+    shares = jnp.stack([prior.direct_share, 1 - prior.direct_share])
+    stacked = jnp.logaddexp(*(jnp.log(shares) + lax.stop_gradient(each)))
+    return jnp.where(labelled.is_predicted, each.sum(axis=0) + stacked, 0)
 
 
 def of_reference_effects(model: Model, data: Arrangement) -> Array:
@@ -72,12 +84,12 @@ def _prior(regressor: Regressor, data: Arrangement, items: slice) -> Prior:
     return regressor.prior(data.prediction[items], data.standing[items], doubt)
 
 
-def _perception_grid(opinion: Opinion) -> tuple[Array, Array, Array]:
-    """The grid's stretch, its nodes, and from each node the chance of being perceived at each."""
+def _perception_grid(opinion: Opinion, size: int) -> tuple[Array, Array]:
+    """The grid's nodes, and from each node the chance of being perceived at each."""
     stretch = lax.stop_gradient(opinion.range / 0.7)
-    knots = KNOTS.astype(stretch.dtype)
-    variance = (opinion.std / stretch) ** 2 + (0.3 * SPACING) ** 2
+    knots, spacing = np.linspace(KNOTS[0], KNOTS[-1], size, retstep=True, dtype=stretch.dtype)
+    variance = (opinion.std / stretch) ** 2 + (0.3 * float(spacing)) ** 2
     near = jnp.exp(jnp.maximum(-(np.subtract.outer(knots, knots) ** 2) / (2 * variance), -40))
     near /= near.sum(axis=1, keepdims=True)
     blunders = opinion.blunder_masses(stretch * knots)[None]
-    return stretch, stretch * knots, (1 - opinion.blunder) * near + opinion.blunder * blunders
+    return stretch * knots, (1 - opinion.blunder) * near + opinion.blunder * blunders

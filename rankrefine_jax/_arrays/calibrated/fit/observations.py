@@ -9,6 +9,7 @@ class Observations(NamedTuple):
     """Items are the references, then the queries. NaN marks what is unknown, and padding."""
 
     ref_values: np.ndarray  # (references,)
+    groups: np.ndarray
     prediction: np.ndarray  # (items,)
     std: np.ndarray
     left: np.ndarray  # (comparisons,)
@@ -42,6 +43,8 @@ def cleaned(seen: Observations, n_judges: int) -> tuple[Observations, bool]:
     )
 
     is_used = is_asked & (seen.left != seen.right) & (np.minimum(seen.left, seen.right) < n)
-    compared = (np.where(is_used & is_valid, column, 0) for column in seen[3:])
+    compared = (np.where(is_used & is_valid, column, 0) for column in seen[4:])
     items = (np.where(is_present & is_valid, x, np.nan) for x in (seen.prediction, seen.std))
-    return Observations(seen.ref_values if is_valid else np.zeros(n), *items, *compared), is_valid
+    return Observations(
+        seen.ref_values if is_valid else np.zeros(n), seen.groups, *items, *compared
+    ), is_valid

@@ -50,6 +50,8 @@ def first_regressor(seen: Observations, spread: float) -> Regressor:
         typical_std=stated if len(stds) else width,
         direct_power=0.5 if known.any() else 1.0,
         ranked_power=0.2,
+        tested=max(np.abs(peers - pivot).max(), 0.1 * spread) if known.any() else 1e6 * spread,
+        raw_ratio=max(np.abs(values - predicted - offset).sum() / (misses.sum() or np.inf), 1),
     )
 
 

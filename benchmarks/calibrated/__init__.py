@@ -1,0 +1,1 @@
+"""The benchmarks of the calibrated model, and of the decisions that rest on it."""

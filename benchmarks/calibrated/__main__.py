@@ -1,0 +1,39 @@
+"""Measure the calibrated model, and print one Markdown table for each section."""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from benchmarks.calibrated import choosing, decisions, people, simulated
+from benchmarks.calibrated.scoring import markdown
+
+# Each section, and its number of seeds.
+SECTIONS: dict[str, tuple[Callable[[Path, int], pl.DataFrame], int]] = {
+    "judges": (partial(simulated.run, simulated.JUDGES), 5),
+    "scarce": (partial(simulated.run, simulated.SCARCE), 5),
+    "hard": (partial(simulated.run, simulated.HARD), 5),
+    "people": (people.run, 5),
+    "decisions": (decisions.run, 10),
+    "choosing": (choosing.by_query, 3),
+    "top": (choosing.for_top, 10),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.calibrated", description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="holds tdc/, tabular/ and judged/")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS, help="sections")
+    parser.add_argument("--seeds", type=int, help="in place of each section's own number")
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        run, seeds = SECTIONS[name]
+        print(
+            f"## {name}\n\n{markdown(run(arguments.data, arguments.seeds or seeds))}\n", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""Run a method on a study, score it against the truth, and lay the scores out."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+from rich.console import Console
+from rich.progress import track
+
+from benchmarks.protocol import beta, coverage
+from benchmarks.splits import Split
+from rankrefine_jax._tables.calibrated.method import choose_fit
+from rankrefine_jax._tables.calibrated.report import Report
+from rankrefine_jax._tables.calibrated.stored import TableCalibration
+from rankrefine_jax._tables.options import Options
+from rankrefine_jax._tables.paper_methods import Columns
+from rankrefine_jax._tables.refining import refine_study
+from rankrefine_jax._tables.study import Comparisons, Study
+
+Item = TypeVar("Item")
+
+_NO_REPORT = Report(None, None, {}, 0.9, False, None, "")
+
+
+def progress(items: Iterable[Item], description: str) -> Iterable[Item]:
+    return track(list(items), description, console=Console(stderr=True))
+
+
+def fitted(study: Study) -> TableCalibration:
+    """The calibration that `refine_table` would fit, without the cost of a report."""
+    with warnings.catch_warnings(action="ignore"):
+        return TableCalibration(_NO_REPORT, choose_fit(study, None))
+
+
+def refined(study: Study, **options: object) -> tuple[Columns, str]:
+    """The result's columns, and the text of the warnings."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        columns = refine_study(study, Options(**options))  # type: ignore[arg-type]
+    return columns, " ".join(str(warning.message) for warning in caught)
+
+
+def scores(split: Split, study: Study, *, paper: bool = True) -> dict[str, float | None]:
+    """Beta and coverage, beside those of recalibration alone and of the paper's method."""
+    calibration = fitted(study)
+    both, _ = refined(study, calibration=calibration)
+    alone, _ = refined(replace(study, comparisons=Comparisons.of()), calibration=calibration)
+    row: dict[str, float | None] = {
+        "beta": beta(split, both["refined"]),
+        "coverage": coverage(split, both["lower"], both["upper"]),
+        "recalibrated": beta(split, alone["refined"]),
+        "gated": None,
+        "gated coverage": None,
+    }
+    if paper and len(study.pairs):
+        gated, _ = refined(study, method="gated")
+        row["gated"] = beta(split, gated["refined"])
+        row["gated coverage"] = coverage(split, gated["lower"], gated["upper"])
+    return row
+
+
+def over_sets(rows: Sequence[dict[str, object]]) -> pl.DataFrame:
+    """For each case, the median over the data sets of the mean over the seeds."""
+    by_set = pl.DataFrame(rows, infer_schema_length=None)
+    by_set = by_set.group_by("case", "set", maintain_order=True).mean().drop("set")
+    worst = [pl.col("beta").max().alias("worst set")] if "beta" in by_set.columns else []
+    return by_set.group_by("case", maintain_order=True).agg(pl.all().median(), *worst)
+
+
+def hits(truth: np.ndarray, merit: np.ndarray, top: int) -> float:
+    """The share of the `top` items by `merit` that are among the true `top`."""
+    return float(np.mean(truth[np.argsort(-merit, kind="stable")[:top]] >= np.sort(truth)[-top]))
+
+
+def markdown(frame: pl.DataFrame) -> str:
+    def cell(value: object) -> str:
+        return "" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
+
+    rows = [frame.columns, ["---"] * frame.width, *frame.iter_rows()]
+    return "\n".join(f"| {' | '.join(map(cell, row))} |" for row in rows)
