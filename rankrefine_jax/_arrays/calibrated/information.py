@@ -83,7 +83,10 @@ def _gain(
         chances = jax.nn.softmax(window.read(table, perceived) - errors[None, :] ** 2 / 2, axis=1)
 
         typical = jax.tree.map(lambda habit: habit[0].astype(dtype), calibration.judges)
-        gaps = perceived[None] - problem.scale.locate(candidates.astype(dtype))[:, None, None]
+        gaps = (
+            problem.opinion.within_horizon(perceived)[None]
+            - problem.scale.locate(candidates.astype(dtype))[:, None, None]
+        )
         wins = typical.curve(jnp.zeros((), dtype)).win_probability(gaps)
         wins = jnp.sum(wins * chances[None], axis=-1)
 

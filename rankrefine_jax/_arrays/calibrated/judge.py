@@ -73,9 +73,14 @@ class Opinion(NamedTuple):
     std: Array
     blunder: Array
     range: Array
+    horizon: Array = 1e18  # the posterior reads any `z` beyond it as just "at least so far"
 
     def centre(self, position: Array, standing: Array) -> Array:
         return self.offset + self.gain * position + self.echo * standing
+
+    def within_horizon(self, perceived: Array) -> Array:
+        """Where to evaluate the answers' likelihood, for an item that is perceived so."""
+        return jnp.clip(perceived, -self.horizon, self.horizon)
 
     def blunder_masses(self, nodes: Array) -> Array:
         """The chance that a blunder falls nearest to each of these ascending nodes."""

@@ -65,7 +65,7 @@ def find_window(met: Met, opinion: Opinion) -> tuple[Window, Array]:
     def zoom(carry: tuple[Window, Window, Array, Array]) -> tuple[Window, Window, Array, Array]:
         _, window, _, zooms = carry
         nodes = window.nodes
-        values = met.log_likelihood(nodes)
+        values = met.log_likelihood(opinion.within_horizon(nodes))
         matters = values > jnp.max(values) - _NEGLIGIBLE
         margin = 2 * window.spacing + 5 * opinion.std
         closer = Window(

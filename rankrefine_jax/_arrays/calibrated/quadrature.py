@@ -61,7 +61,11 @@ def _integrate_jvp(primals: tuple[Problem], tangents: tuple[Problem]) -> tuple[I
     window, found = _search(lax.stop_gradient(primals[0]))
 
     def on_fixed_nodes(problem: Problem) -> Integral:
-        table = blur(problem.met.log_likelihood(window.nodes), window, problem.opinion)
+        table = blur(
+            problem.met.log_likelihood(problem.opinion.within_horizon(window.nodes)),
+            window,
+            problem.opinion,
+        )
         return _evaluate(problem, window, table, found.scores).integral._replace(error=found.error)
 
     return jax.jvp(on_fixed_nodes, primals, tangents)

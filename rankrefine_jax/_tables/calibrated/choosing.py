@@ -127,7 +127,9 @@ def _working_fit(study: Study, options: Options) -> Fit:
     zero, blank = np.zeros_like(opinion.std), np.zeros_like(judges.skill)
     model = fit.model._replace(
         judges=judges._replace(skill=blank + 1, temperature=blank + 0.2),
-        opinion=opinion._replace(offset=zero, gain=zero + 1, echo=zero, std=zero + 0.2),
+        opinion=opinion._replace(
+            offset=zero, gain=zero + 1, echo=zero, std=zero + 0.2, horizon=zero + 10
+        ),
     )
     return replace(fit, model=model)
 

@@ -3,14 +3,20 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import ndtri
 
-from rankrefine_jax._arrays.calibrated.fit.arrangement import Arrangement
-from rankrefine_jax._arrays.calibrated.fit.parameters import Model
+from rankrefine_jax._arrays.calibrated.fit.arrangement import Arrangement, Support
+from rankrefine_jax._arrays.calibrated.fit.parameters import (
+    RANGE_PER_STD,
+    Model,
+    freedom_from_opinion,
+)
 from rankrefine_jax._arrays.calibrated.model import Calibration
 from rankrefine_jax._arrays.status import Status
 
 _FEW_REFERENCES = 15
 _FEW_ANSWERS = 30
+_WITNESSES = 7.5  # references that must be perceived beyond a point for the model to hold up to it
 
 
 def cautious_calibration(model: Model, data: Arrangement, gain_over_chance: Array) -> Calibration:
@@ -27,15 +33,15 @@ def cautious_calibration(model: Model, data: Arrangement, gain_over_chance: Arra
     is_useless = (gain_over_chance < 5) | (opinion_noise > 1 / 4)
     judges = judges._replace(skill=jnp.where(opinion_kept > 0.05, skill_kept * judges.skill, 0))
     variance = (1 + opinion.std**2) / jnp.maximum(opinion_kept, 0.05) - 1
-    opinion = opinion._replace(std=jnp.sqrt(variance))
+    opinion = opinion._replace(std=jnp.sqrt(variance), horizon=_horizon(model, support))
 
-    widening = jnp.where(setting.n_predicted > 0, 1 + 0.5 / (setting.n_predicted + 1), 1)
-    # A pool that has moved away from the references is uncertain by about as much as it moved.
+    widening = jnp.where(setting.n_predicted > 0, 1 + 40 / (setting.n_predicted + 3) ** 2, 1)
+    # A pool that has moved away from the references is uncertain by more than it moved.
     regressor = model.for_queries
     moved = jnp.where(setting.n_predicted > 0, regressor.offset - model.for_references.offset, 0)
     regressor = regressor._replace(
-        direct_std=jnp.hypot(regressor.direct_std * widening, moved),
-        ranked_std=jnp.hypot(regressor.ranked_std * widening, regressor.intercept),
+        direct_std=jnp.hypot(regressor.direct_std * widening, 1.3 * moved),
+        ranked_std=jnp.hypot(regressor.ranked_std * widening, 1.3 * regressor.intercept),
     )
 
     has_answers = support.n_answers > 0
@@ -60,3 +66,16 @@ def cautious_calibration(model: Model, data: Arrangement, gain_over_chance: Arra
         opinion=opinion,
         repeat_correlation=model.repeat_correlation,
     )
+
+
+def _horizon(model: Model, support: Support) -> Array:
+    """How far out a judge's opinions are taken at face value.
+
+    A real judge's most extreme opinions are often artefacts, such as the logP of a salt. Too few
+    references lie there to show it, and those very queries would be picked. Reading an extreme
+    perception as censored costs a sound judge a little, and keeps the intervals honest either way.
+    """
+    spread = model.opinion.range / RANGE_PER_STD
+    error = jnp.sqrt(jnp.maximum(spread**2 - 1, 0)) * jnp.minimum(model.consistency / 0.6, 1)
+    witnessed = -ndtri(jnp.minimum(_WITNESSES / support.n_references, 0.125))
+    return spread * (witnessed + 0.1 * jnp.expm1(5 * freedom_from_opinion(error)))

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from rankrefine_jax._arrays.calibrated.fit.arrangement import Arrangement
-from rankrefine_jax._arrays.calibrated.fit.parameters import Model, reference_noise
+from rankrefine_jax._arrays.calibrated.fit.parameters import RANGE_PER_STD, Model, reference_noise
 from rankrefine_jax._arrays.calibrated.judge import Opinion
 from rankrefine_jax._arrays.calibrated.regressor import Prior, Regressor
 from rankrefine_jax._arrays.calibrated.scale import KNOTS, SPACING, at_score, interpolate
@@ -86,7 +86,7 @@ def _prior(regressor: Regressor, data: Arrangement, items: slice) -> Prior:
 
 def _perception_grid(opinion: Opinion, size: int) -> tuple[Array, Array]:
     """The grid's nodes, and from each node the chance of being perceived at each."""
-    stretch = lax.stop_gradient(opinion.range / 0.7)
+    stretch = lax.stop_gradient(opinion.range / RANGE_PER_STD)
     knots, spacing = np.linspace(KNOTS[0], KNOTS[-1], size, retstep=True, dtype=stretch.dtype)
     variance = (opinion.std / stretch) ** 2 + (0.3 * float(spacing)) ** 2
     near = jnp.exp(jnp.maximum(-(np.subtract.outer(knots, knots) ** 2) / (2 * variance), -40))

@@ -14,6 +14,7 @@ from jax import Array, lax
 from rankrefine_jax._arrays.calibrated.judge import Judges, Opinion
 from rankrefine_jax._arrays.calibrated.regressor import Regressor
 
+RANGE_PER_STD = 0.7  # makes a blunder a little more widely spread than a perception
 _SHARPEST = 0.025  # in scores: a sharper judge would tell no more between 50 references
 _NORMAL_PER_LOGISTIC = 1.7  # the normal whose distribution function is nearest the logistic's
 
@@ -90,7 +91,7 @@ def model_of(vector: Array, setting: Setting) -> Model:
     # A judge who merely agrees with the regressor would make it look precise. So where labels
     # measure the regressor, comparisons have no say in its widths, and a say in its correlation
     # and in the pool's width only as far as the judge is free of opinions.
-    say = lax.stop_gradient(jnp.exp(-((error / 0.25) ** 2)))
+    say = lax.stop_gradient(freedom_from_opinion(error))
     heard = _named(_damped(vector, jnp.where(is_anchored, say, 1)))
     held = _named(_damped(vector, jnp.where(is_anchored, 0, jnp.ones_like(say))))
     alike = _regressor(held, heard["correlation"], setting)
@@ -104,9 +105,9 @@ def model_of(vector: Array, setting: Setting) -> Model:
         echo=echo,
         std=error * jnp.sqrt(1 - error_correlation**2 + 1e-4),
         blunder=3e-4 + 0.2 * jax.nn.sigmoid(free["blunder"] - 5),
-        range=0.7 * jnp.sqrt(1 + error**2),
+        range=RANGE_PER_STD * jnp.sqrt(1 + error**2),
     )
-    # Two answers to one pair share the reference's error; lapses dilute the correlation.
+    # Two answers to one pair share the reference's error, which lapses dilute, and a little more.
     shared = jnp.arcsin(jnp.minimum(consistency**2, 0.99)) * 2 / jnp.pi
     return Model(
         for_references=_regressor(free, free["correlation"], setting),
@@ -114,7 +115,7 @@ def model_of(vector: Array, setting: Setting) -> Model:
         judges=judges,
         opinion=opinion,
         consistency=consistency,
-        repeat_correlation=shared * jnp.tanh(judges.skill[0] / 2) ** 2,
+        repeat_correlation=0.03 + shared * jnp.tanh(judges.skill[0] / 2) ** 2,
     )
 
 
@@ -149,7 +150,7 @@ def _in_pool(alike: Regressor, shift: Array, widening: Array, setting: Setting) 
     """
     is_anchored, bounded = setting.n_predicted > 0, 4 * jnp.tanh(shift / 4)
     rough = jnp.minimum(alike.direct_std / setting.spread, 1)
-    unshifted = jnp.where(is_anchored, jnp.exp(-2 * bounded**2), 1)
+    unshifted = jnp.where(is_anchored, 1 / (1 + (3 * bounded) ** 4), 1)
     return alike._replace(
         direct_share=1 - (1 - alike.direct_share) * (0.02 + 0.98 * unshifted),
         offset=alike.offset + jnp.where(is_anchored, bounded * rough, shift) * alike.direct_std,
@@ -158,6 +159,11 @@ def _in_pool(alike: Regressor, shift: Array, widening: Array, setting: Setting) 
         slope=alike.slope * widening,
         ranked_std=alike.ranked_std * widening,
     )
+
+
+def freedom_from_opinion(error: Array) -> Array:
+    """1 for a judge who perceives items where they are, and near 0 from an error of 0.5."""
+    return jnp.exp(-((error / 0.25) ** 2))
 
 
 def reference_noise(judges: Judges) -> Array:
