@@ -65,7 +65,9 @@ class Regressor(NamedTuple):
     typical_std: Array  # each width grows as a power of std / typical_std
     direct_power: Array
     ranked_power: Array
-    tested: Array = 1e18  # the distance from the pivot to which the references' predictions reach
+    lowest: Array = -1e18  # the range of the references' predictions
+    highest: Array = 1e18
+    shift: Array = 0.0  # of the queries' pool, which adds to the offset
     raw_ratio: Array = 1.0  # the direct width without the tilt, over the width with it
 
     def standing(self, prediction: Array) -> Array:
@@ -79,11 +81,11 @@ class Regressor(NamedTuple):
     def prior(self, prediction: Array, standing: Array, doubt: Array) -> Prior:
         """Well past the references' predictions, the regressor is taken as it is, but for its offset."""
         centred = prediction - self.pivot
-        excess = jnp.clip(jnp.abs(centred) / self.tested - 1, 0, 10)
-        trust = jnp.exp(-4 * excess**2)
+        excess = jnp.maximum(self.lowest - prediction, prediction - self.highest)
+        trust = jnp.exp(-2 * jnp.clip(excess / self.direct_std, 0, 10) ** 2)
         return Prior(
             self.direct_share + (1 - self.direct_share) * 0.98 * (1 - trust),
-            prediction + self.offset + trust * self.tilt * centred,
+            prediction + self.offset + trust * (self.shift + self.tilt * centred),
             self.direct_std
             * jnp.exp(self.direct_power * doubt + (1 - trust) * jnp.log(self.raw_ratio)),
             self.intercept + self.slope * standing,

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from scipy.special import expit
 
+from rankrefine_jax._arrays.calibrated.fit.caution import REVERSED_SKILL
 from rankrefine_jax._arrays.calibrated.model import Calibration
 from rankrefine_jax._arrays.status import Status
 from rankrefine_jax._tables import picking
@@ -133,7 +134,9 @@ def _warn_of_findings(fit: Fit) -> None:
         if status == Status.REVERSED_JUDGE:
             skills = fit.model.judges.skill[1:]
             names = [
-                name for name, skill in zip(fit.judges or (), skills, strict=False) if skill < -0.2
+                name
+                for name, skill in zip(fit.judges or (), skills, strict=False)
+                if skill < REVERSED_SKILL
             ]
             message += f" This holds for {quote_all(names)}." * bool(names)
             message += " The calibration reads such answers in reverse."

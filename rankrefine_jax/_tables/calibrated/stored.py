@@ -61,8 +61,8 @@ class TableCalibration:
             scale=mapped(model.scale, ("label", "latent")),
             regressor=mapped(
                 model.regressor,
-                ("pivot", "predictions"),
-                ("offset", "direct_std", "typical_std", "tested"),
+                ("pivot", "predictions", "lowest", "highest"),
+                ("offset", "shift", "direct_std", "typical_std"),
             ),
         )
         return jax.tree.map(jax.numpy.asarray, model)

@@ -33,7 +33,7 @@ class Support(NamedTuple):
     is_valid: bool
     n_references: float
     n_pairs: float
-    n_answers: float
+    n_answers: np.ndarray  # of each judge
     sides_are_confounded: bool
 
 
@@ -81,7 +81,13 @@ def arrange(seen: Observations, n_judges: int, *, fixed_shapes: bool) -> Arrange
         ),
         parameters.first_parameters(first_skill(answers, n_entries)),
         parameters.prior_scales(n_entries, shift_scale),
-        Support(is_valid, ranks.last + 1.0, n_pairs, seen.weights.sum(), sides.are_confounded),
+        Support(
+            is_valid,
+            ranks.last + 1.0,
+            n_pairs,
+            np.bincount(seen.judges, seen.weights, n_judges),
+            sides.are_confounded,
+        ),
     )
 
 

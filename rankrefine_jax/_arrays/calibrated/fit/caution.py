@@ -11,11 +11,13 @@ from rankrefine_jax._arrays.calibrated.fit.parameters import (
     Model,
     freedom_from_opinion,
 )
+from rankrefine_jax._arrays.calibrated.judge import Judges
 from rankrefine_jax._arrays.calibrated.model import Calibration
 from rankrefine_jax._arrays.status import Status
 
 _FEW_REFERENCES = 15
 _FEW_ANSWERS = 30
+REVERSED_SKILL = -0.3
 _WITNESSES = 7.5  # references that must be perceived beyond a point for the model to hold up to it
 
 
@@ -26,7 +28,8 @@ def cautious_calibration(model: Model, data: Arrangement, gain_over_chance: Arra
     that owe nothing to the labels. The answers' gain in log-likelihood over a judge with no skill
     measures the first, and the number of references bounds the second.
     """
-    judges, opinion, setting, support = model.judges, model.opinion, data.setting, data.support
+    opinion, setting, support = model.opinion, data.setting, data.support
+    judges, n_answers = _pooled(model.judges, support.n_answers), support.n_answers.sum()
     skill_kept = jnp.maximum(1 - 3 / jnp.maximum(gain_over_chance, 1e-3), 0)
     opinion_noise = opinion.std**2 / setting.n_references
     opinion_kept = jnp.maximum(1 - 1.5 * opinion_noise, 0)
@@ -35,22 +38,22 @@ def cautious_calibration(model: Model, data: Arrangement, gain_over_chance: Arra
     variance = (1 + opinion.std**2) / jnp.maximum(opinion_kept, 0.05) - 1
     opinion = opinion._replace(std=jnp.sqrt(variance), horizon=_horizon(model, support))
 
-    widening = jnp.where(setting.n_predicted > 0, 1 + 40 / (setting.n_predicted + 3) ** 2, 1)
+    widening = jnp.where(setting.n_predicted > 0, 0.97 + 45 / (setting.n_predicted + 3) ** 2, 1)
     # A pool that has moved away from the references is uncertain by more than it moved.
     regressor = model.for_queries
-    moved = jnp.where(setting.n_predicted > 0, regressor.offset - model.for_references.offset, 0)
+    moved = jnp.where(setting.n_predicted > 0, regressor.shift, 0)
     regressor = regressor._replace(
         direct_std=jnp.hypot(regressor.direct_std * widening, 1.3 * moved),
         ranked_std=jnp.hypot(regressor.ranked_std * widening, 1.3 * regressor.intercept),
     )
 
-    has_answers = support.n_answers > 0
-    is_little = (support.n_references < _FEW_REFERENCES) | (support.n_answers < _FEW_ANSWERS)
+    has_answers = n_answers > 0
+    is_little = (support.n_references < _FEW_REFERENCES) | (n_answers < _FEW_ANSWERS)
     findings = {  # the gravest first
         Status.ONE_SIDED_PAIRS: support.sides_are_confounded,
         Status.LITTLE_DATA: is_little,
         Status.USELESS_JUDGE: has_answers & is_useless,
-        Status.REVERSED_JUDGE: ~is_useless & jnp.any(judges.skill < -0.2),
+        Status.REVERSED_JUDGE: ~is_useless & jnp.any(judges.skill < REVERSED_SKILL),
         Status.NO_PAIRS: has_answers & (support.n_pairs == 0),
     }
     codes, applies = jnp.array(list(findings), jnp.int32), jnp.stack(list(findings.values()))
@@ -66,6 +69,15 @@ def cautious_calibration(model: Model, data: Arrangement, gain_over_chance: Arra
         opinion=opinion,
         repeat_correlation=model.repeat_correlation,
     )
+
+
+def _pooled(judges: Judges, n_answers: Array) -> Judges:
+    """Draw a judge with few answers to the panel's mean skill, which is low if the panel is split."""
+    if len(judges.skill) == 1:
+        return judges
+    known, own = n_answers / (n_answers + _FEW_ANSWERS), judges.skill[1:]
+    mean = known @ own / (known.sum() + 1e-6)
+    return judges._replace(skill=jnp.append(mean, mean + known * (own - mean)))
 
 
 def _horizon(model: Model, support: Support) -> Array:

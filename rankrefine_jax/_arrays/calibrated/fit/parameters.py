@@ -15,7 +15,7 @@ from rankrefine_jax._arrays.calibrated.judge import Judges, Opinion
 from rankrefine_jax._arrays.calibrated.regressor import Regressor
 
 RANGE_PER_STD = 0.7  # makes a blunder a little more widely spread than a perception
-_SHARPEST = 0.025  # in scores: a sharper judge would tell no more between 50 references
+_SHARPEST = 0.015  # in scores: a sharper judge would tell no more between 50 references
 _NORMAL_PER_LOGISTIC = 1.7  # the normal whose distribution function is nearest the logistic's
 
 # A scale of 100 marks a parameter whose prior is in `log_prior`.
@@ -153,7 +153,7 @@ def _in_pool(alike: Regressor, shift: Array, widening: Array, setting: Setting) 
     unshifted = jnp.where(is_anchored, 1 / (1 + (3 * bounded) ** 4), 1)
     return alike._replace(
         direct_share=1 - (1 - alike.direct_share) * (0.02 + 0.98 * unshifted),
-        offset=alike.offset + jnp.where(is_anchored, bounded * rough, shift) * alike.direct_std,
+        shift=jnp.where(is_anchored, bounded * rough, shift) * alike.direct_std,
         direct_std=alike.direct_std * widening**rough,
         intercept=bounded * lax.stop_gradient(1 - alike.slope**2),
         slope=alike.slope * widening,

@@ -42,6 +42,7 @@ def first_regressor(seen: Observations, spread: float) -> Regressor:
         pivot=pivot,
         offset=offset,
         tilt=tilt,
+        shift=0.0,
         direct_std=width,
         **_standings(everyone, peers),
         intercept=0.0,
@@ -50,8 +51,9 @@ def first_regressor(seen: Observations, spread: float) -> Regressor:
         typical_std=stated if len(stds) else width,
         direct_power=0.5 if known.any() else 1.0,
         ranked_power=0.2,
-        tested=max(np.abs(peers - pivot).max(), 0.1 * spread) if known.any() else 1e6 * spread,
-        raw_ratio=max(np.abs(values - predicted - offset).sum() / (misses.sum() or np.inf), 1),
+        lowest=predicted.min() if known.any() else pivot - 1e6 * spread,
+        highest=predicted.max() if known.any() else pivot + 1e6 * spread,
+        raw_ratio=max(np.abs(values - predicted - offset).sum() / (misses.sum() or np.inf), 1.0),
     )
 
 
