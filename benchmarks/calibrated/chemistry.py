@@ -40,7 +40,7 @@ class _Library(NamedTuple):
 
 @disk_cache
 def solubility(data: Path, seed: int, *, descriptors: bool, lowest: float = 1.0) -> Campaign:
-    """The measured compounds come from the share `lowest` of the labels, the candidates from all."""
+    """The measured compounds come from the share `lowest` of the labels, the others from all."""
     library = _library(data, "solubility_aqsoldb")
     candidates, rest = np.split(
         np.random.default_rng(seed).permutation(len(library.values)), [N_CANDIDATES]

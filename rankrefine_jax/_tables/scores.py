@@ -29,7 +29,7 @@ def with_scores(study: Study, scores: np.ndarray, name: str) -> Study:
     judges = (name,) if is_alone else (*study.judges, name)
 
     def answers(own: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Each item, each anchor, the outcome, and a side that alternates, since scores have none."""
+        """Each item, anchor and outcome, and a side that alternates: scores have none."""
         item = np.repeat(np.arange(len(own), dtype=np.int32), len(anchors))
         anchor = np.tile(anchors.astype(np.int32), len(own))
         outcome = (

@@ -73,7 +73,7 @@ class Opinion(NamedTuple):
     std: Array
     blunder: Array
     range: Array
-    horizon: Array = 1e18  # the posterior reads any `z` beyond it as just "at least so far"
+    horizon: Any = 1e18  # the posterior reads any `z` beyond it as just "at least so far"
 
     def centre(self, position: Array, standing: Array) -> Array:
         return self.offset + self.gain * position + self.echo * standing

@@ -8,7 +8,7 @@ labels that are skewed, graded or piled at a limit.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -65,10 +65,10 @@ class Regressor(NamedTuple):
     typical_std: Array  # each width grows as a power of std / typical_std
     direct_power: Array
     ranked_power: Array
-    lowest: Array = -1e18  # the range of the references' predictions
-    highest: Array = 1e18
-    shift: Array = 0.0  # of the queries' pool, which adds to the offset
-    raw_ratio: Array = 1.0  # the direct width without the tilt, over the width with it
+    lowest: Any = -1e18  # the range of the references' predictions
+    highest: Any = 1e18
+    shift: Any = 0.0  # of the queries' pool, which adds to the offset
+    raw_ratio: Any = 1.0  # the direct width without the tilt, over the width with it
 
     def standing(self, prediction: Array) -> Array:
         return jnp.interp(prediction, self.predictions, self.standings)
@@ -79,7 +79,7 @@ class Regressor(NamedTuple):
         return jnp.log(jnp.hypot(ratio, 0.01))
 
     def prior(self, prediction: Array, standing: Array, doubt: Array) -> Prior:
-        """Well past the references' predictions, the regressor is taken as it is, but for its offset."""
+        """Well past the references' predictions, only the regressor's offset is corrected."""
         centred = prediction - self.pivot
         excess = jnp.maximum(self.lowest - prediction, prediction - self.highest)
         trust = jnp.exp(-2 * jnp.clip(excess / self.direct_std, 0, 10) ** 2)

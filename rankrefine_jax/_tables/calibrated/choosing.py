@@ -124,7 +124,7 @@ def _working_fit(study: Study, options: Options) -> Fit:
     judges, opinion = fit.model.judges, fit.model.opinion
     if abs(judges.skill[0]) > 0.3 and not fit.found(Status.USELESS_JUDGE):
         return fit
-    zero, blank = np.zeros_like(opinion.std), np.zeros_like(judges.skill)
+    zero, blank = 0 * opinion.std, 0 * judges.skill
     model = fit.model._replace(
         judges=judges._replace(skill=blank + 1, temperature=blank + 0.2),
         opinion=opinion._replace(

@@ -134,13 +134,13 @@ def _as_given(fold: Study, levels: np.ndarray) -> np.ndarray:
 def _blind(fit: Fit) -> Fit:
     """The same judges, with the references' distribution in place of the regressor."""
     regressor, opinion = fit.model.regressor, fit.model.opinion
-    zero = np.zeros_like(regressor.slope)
+    zero = 0 * regressor.slope
     echoed = opinion.echo**2 * (1 - regressor.slope**2).clip(0)
     model = fit.model._replace(
         regressor=regressor._replace(
             direct_share=zero, intercept=zero, slope=zero, ranked_std=zero + 1
         ),
-        opinion=opinion._replace(gain=zero + 1, echo=zero, std=np.sqrt(opinion.std**2 + echoed)),
+        opinion=opinion._replace(gain=zero + 1, echo=zero, std=(opinion.std**2 + echoed) ** 0.5),
     )
     return replace(fit, model=model)
 

@@ -36,7 +36,7 @@ class TableCalibration:
     @property
     def status(self) -> Status:
         """The gravest warning that applies to the fit, or `Status.OK`."""
-        return Status(self._fit.model.status)
+        return Status(int(self._fit.model.status))
 
     @property
     def judges(self) -> tuple[str, ...]:
@@ -128,9 +128,11 @@ def _from_plain(kind: Any, plain: Any) -> Any:
 def _read_report(plain: dict[str, Any]) -> Report:
     interval = plain["accuracy_interval"]
     held_out = {name: Scores(**row) for name, row in plain["held_out"].items()}
-    return Report(
-        **plain | {"held_out": held_out, "accuracy_interval": interval and tuple(interval)}
-    )
+    parsed: dict[str, Any] = {
+        "held_out": held_out,
+        "accuracy_interval": interval and tuple(interval),
+    }
+    return Report(**plain | parsed)
 
 
 def _read_fit(content: dict[str, Any]) -> Fit:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rankrefine_jax._arrays.calibrated.fit.observations import Observations
+from rankrefine_jax._arrays.calibrated.fit.observations import Observations, Staged
 from rankrefine_jax._arrays.calibrated.fit.parameters import Model
 from rankrefine_jax._arrays.calibrated.judge import discount
 from rankrefine_jax._arrays.calibrated.scale import KNOTS, SPACING
@@ -19,13 +19,13 @@ _LARGE_PANEL = 4096
 class Answers(NamedTuple):
     """Every comparison from both sides: an item, playing the query, meets a reference."""
 
-    item: np.ndarray
-    reference: np.ndarray
-    position: np.ndarray  # the reference's
-    outcome: np.ndarray
-    weight: np.ndarray  # 0 where the opponent is a query
-    side: np.ndarray
-    judge: np.ndarray
+    item: Staged
+    reference: Staged
+    position: Staged  # the reference's
+    outcome: Staged
+    weight: Staged  # 0 where the opponent is a query
+    side: Staged
+    judge: Staged
 
     @classmethod
     def of(cls, seen: Observations, position: np.ndarray) -> "Answers":
@@ -43,7 +43,7 @@ class Answers(NamedTuple):
 
     def compacted(self) -> "Answers":
         """Without most of the entries of weight 0, at one of a few lengths."""
-        size = -(-max(np.count_nonzero(self.weight), 1) // _LARGE_PANEL) * _LARGE_PANEL
+        size = (int(np.count_nonzero(self.weight)) // _LARGE_PANEL + 1) * _LARGE_PANEL
         order = np.argsort(self.weight == 0, kind="stable")[:size]
         return Answers(*(np.pad(column[order], (0, size - len(order))) for column in self))
 
@@ -51,7 +51,7 @@ class Answers(NamedTuple):
 class Tally(NamedTuple):
     """One judge's answers, counted by where the reference stands: a product then sums them."""
 
-    counts: np.ndarray  # (items, outcome * side * bin)
+    counts: Staged  # (items, outcome * side * bin)
 
     @property
     def n_nodes(self) -> int:
@@ -64,7 +64,7 @@ class Tally(NamedTuple):
         counts = np.zeros((n_items, 2, 2, len(_BINS)))
         for outcome, won in enumerate((1 - answers.outcome, answers.outcome)):
             for step, near in enumerate((1 - share, share)):
-                cell = (answers.item, outcome, (answers.side > 0).astype(int), below + step)
+                cell: Staged = (answers.item, outcome, (answers.side > 0).astype(int), below + step)
                 np.add.at(counts, cell, answers.weight * won * near)
         return cls(counts.reshape(n_items, -1))
 
@@ -81,12 +81,12 @@ class Panel(NamedTuple):
     """Several judges' answers, grouped into verdicts: one judge's answers about one item."""
 
     answers: Answers
-    repeats: np.ndarray  # for each answer, the weight of all the answers to the same pair
-    verdict: np.ndarray  # for each answer, its verdict
-    verdict_item: np.ndarray
-    verdict_judge: np.ndarray
-    verdict_size: np.ndarray
-    items: np.ndarray  # their numbers
+    repeats: Staged  # for each answer, the weight of all the answers to the same pair
+    verdict: Staged  # for each answer, its verdict
+    verdict_item: Staged
+    verdict_judge: Staged
+    verdict_size: Staged
+    items: Staged  # their numbers
 
     @property
     def n_nodes(self) -> int:
@@ -102,7 +102,8 @@ class Panel(NamedTuple):
             answers,
             np.bincount(pair, answers.weight)[pair],
             verdict,
-            *np.pad(keys, ((0, 0), (0, size - keys.shape[1]))),
+            np.pad(keys[0], (0, size - keys.shape[1])),
+            np.pad(keys[1], (0, size - keys.shape[1])),
             np.bincount(verdict, answers.weight, size),
             np.arange(n_items),
         )

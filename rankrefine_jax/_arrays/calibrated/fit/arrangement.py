@@ -18,7 +18,7 @@ from rankrefine_jax._arrays.calibrated.fit.labels import (
     fit_scale,
     place_references,
 )
-from rankrefine_jax._arrays.calibrated.fit.observations import Observations, cleaned
+from rankrefine_jax._arrays.calibrated.fit.observations import Observations, Staged, cleaned
 from rankrefine_jax._arrays.calibrated.fit.parameters import Setting
 from rankrefine_jax._arrays.calibrated.fit.sides import examine_sides
 from rankrefine_jax._arrays.calibrated.fit.start import first_regressor, label_spread
@@ -33,21 +33,21 @@ class Support(NamedTuple):
     is_valid: bool
     n_references: float
     n_pairs: float
-    n_answers: np.ndarray  # of each judge
+    n_answers: Staged  # of each judge
     sides_are_confounded: bool
 
 
 class Arrangement(NamedTuple):
     scale: Scale
     labelled: Labelled
-    prediction: np.ndarray  # (items,), finite
-    standing: np.ndarray
-    std: np.ndarray
+    prediction: Staged  # (items,), finite
+    standing: Staged
+    std: Staged
     answers: Tally | Panel
-    reference_effects: np.ndarray
+    reference_effects: Staged
     setting: Setting
-    start: np.ndarray
-    prior_scales: np.ndarray
+    start: Staged
+    prior_scales: Staged
     support: Support
 
 
@@ -71,7 +71,7 @@ def arrange(seen: Observations, n_judges: int, *, fixed_shapes: bool) -> Arrange
     return Arrangement(
         scale,
         labelled,
-        np.nan_to_num(seen.prediction, nan=regressor.pivot),
+        np.where(np.isnan(seen.prediction), regressor.pivot, seen.prediction),
         standing,
         seen.std,
         (Tally if n_judges == 1 else Panel).of(answers, len(seen.prediction)),

@@ -72,7 +72,7 @@ def cautious_calibration(model: Model, data: Arrangement, gain_over_chance: Arra
 
 
 def _pooled(judges: Judges, n_answers: Array) -> Judges:
-    """Draw a judge with few answers to the panel's mean skill, which is low if the panel is split."""
+    """Draw a judge with few answers to the panel's mean skill, low if the panel is split."""
     if len(judges.skill) == 1:
         return judges
     known, own = n_answers / (n_answers + _FEW_ANSWERS), judges.skill[1:]

@@ -35,7 +35,7 @@ def of_answers(model: Model, data: Arrangement) -> Array:
     centres = opinion.centre(data.labelled.position, data.standing[:n]) - opinion.offset
     references = read(by_centre[:n], centres)
 
-    edges = _EDGES.astype(nodes.dtype)
+    edges = jnp.asarray(_EDGES, nodes.dtype)
     prior = _prior(model.for_queries, data, slice(n, None))
     masses = jax.vmap(Prior.masses, (0, None, None))(
         prior, edges, at_score(data.scale.latent, edges)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from rankrefine_jax._arrays.calibrated.fit.observations import Staged
 from rankrefine_jax._arrays.calibrated.scale import KNOTS, Scale
 
 _NEAR_TAIL = 0.5  # in scores: how far past the last reference its own spacing is kept
@@ -41,14 +42,14 @@ class Ranks(NamedTuple):
 class Labelled(NamedTuple):
     """The references' labels, as the prior's likelihood reads them."""
 
-    value: np.ndarray
-    score: np.ndarray
-    position: np.ndarray
-    slope: np.ndarray  # of the labels in the scores, nearby
-    is_tied: np.ndarray
-    tie_scores: np.ndarray  # (references, 2), where a tie starts and ends
-    tie_latent: np.ndarray
-    is_predicted: np.ndarray
+    value: Staged
+    score: Staged
+    position: Staged
+    slope: Staged  # of the labels in the scores, nearby
+    is_tied: Staged
+    tie_scores: Staged  # (references, 2), where a tie starts and ends
+    tie_latent: Staged
+    is_predicted: Staged
 
 
 def fit_scale(ranks: Ranks, spread: float) -> Scale:
@@ -69,7 +70,9 @@ def fit_scale(ranks: Ranks, spread: float) -> Scale:
     first, last = Ranks(label).span(label)
     position = ndtri((ndtr(KNOTS[first]) + ndtr(KNOTS[last])) / 2)
     past_pile = KNOTS - np.clip(KNOTS, position[0], position[-1])
-    return Scale(label, np.interp(KNOTS, position, label) + 3 * spread * past_pile, position)
+    return Scale._make(
+        (label, np.interp(KNOTS, position, label) + 3 * spread * past_pile, position)
+    )
 
 
 def place_references(

@@ -1,8 +1,11 @@
 """The arguments of `calibrate`, checked and made safe."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+# An array that NumPy makes and JAX uses: which of the two it is depends on the side of `jit`.
+Staged = Any
 
 
 class Observations(NamedTuple):

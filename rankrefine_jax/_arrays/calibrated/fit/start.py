@@ -3,7 +3,7 @@
 import numpy as np
 
 from rankrefine_jax._arrays.calibrated.fit.labels import Ranks
-from rankrefine_jax._arrays.calibrated.fit.observations import Observations
+from rankrefine_jax._arrays.calibrated.fit.observations import Observations, Staged
 from rankrefine_jax._arrays.calibrated.regressor import Regressor
 
 _STANDINGS = np.linspace(-3.0, 3.0, 25)
@@ -37,7 +37,7 @@ def first_regressor(seen: Observations, spread: float) -> Regressor:
     peers = predicted if len(predicted) > 1 else everyone
     # A calibrated regressor's predictions vary by its correlation with the labels.
     slope = min(abs(1 + tilt) * peers.std() / spread, 0.95)
-    return Regressor(
+    fields: dict[str, Staged] = dict(
         direct_share=0.5,
         pivot=pivot,
         offset=offset,
@@ -55,6 +55,7 @@ def first_regressor(seen: Observations, spread: float) -> Regressor:
         highest=predicted.max() if known.any() else pivot + 1e6 * spread,
         raw_ratio=max(np.abs(values - predicted - offset).sum() / (misses.sum() or np.inf), 1.0),
     )
+    return Regressor(**fields)
 
 
 def _significant_line(centred: np.ndarray, errors: np.ndarray) -> tuple[float, float]:
