@@ -14,7 +14,6 @@ from rankrefine_jax._tables.options import Options
 if TYPE_CHECKING:
     import polars as pl
 
-_METHOD = "gated"
 _REFERENCES, _PER_QUERY, _ACCURACY = 50, 30, 0.8
 
 Folder = Annotated[Path, Option(metavar="DIR", help="Where to leave the three input files.")]
@@ -34,18 +33,21 @@ def run(*, folder: Folder = Path("rankrefine-demo")) -> None:
         tables, truth = _make_tables()
         paths = _save(tables, folder)
         inputs = read_inputs(paths["predictions"], paths["references"], [paths["comparisons"]])
-        result = refine_study(inputs.study, Options(method=_METHOD))
+        result = refine_study(inputs.study, Options())
 
     before, after = (
         np.abs(inputs.in_given_order(result[name]) - truth).mean()
         for name in ("prediction", "refined")
     )
     print(f"Mean absolute error before: {before:.1f}")
-    print(f"Mean absolute error after:  {after:.1f} ({after / before - 1:+.0%})", flush=True)
+    print(f"Mean absolute error after:  {after:.1f} ({after / before - 1:+.0%})")
+    lower, upper = (inputs.in_given_order(result[name]) for name in ("lower", "upper"))
+    held = np.mean((lower <= truth) & (truth <= upper))
+    print(f"The 90% intervals hold the truth for {held:.0%} of the patients.", flush=True)
     flags = " ".join(f"--{role} {shlex.quote(str(path))}" for role, path in paths.items())
     say(
         f"\nThe input files are in {folder}, as templates. To refine them yourself:\n"
-        f"  rankrefine refine {flags} --method {_METHOD}"
+        f"  rankrefine refine {flags}"
     )
 
 

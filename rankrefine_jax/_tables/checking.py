@@ -14,7 +14,7 @@ from rankrefine_jax._tables.batches import Batch, map_batches
 from rankrefine_jax._tables.fitting import choose_std, choose_temperature
 from rankrefine_jax._tables.messages import InputError, quote_all
 from rankrefine_jax._tables.options import Options
-from rankrefine_jax._tables.paper_methods import Columns, _reference_prior
+from rankrefine_jax._tables.paper_methods import Columns, reference_prior
 from rankrefine_jax._tables.study import Study
 
 _QUERIES_AT_ONCE = 32
@@ -81,7 +81,7 @@ def check_study(study: Study, options: Options, queries: np.ndarray, seed: int) 
 def _paper_variant(study: Study, options: Options) -> Checker:
     std = choose_std(study, options)
     temperature = choose_temperature(study, options)
-    prior = _reference_prior(study) if options.method == "map" else None
+    prior = reference_prior(study) if options.method == "map" else None
 
     def check(key: Array, batch: Batch) -> Scaled:
         origin = batch.take(study.prediction)

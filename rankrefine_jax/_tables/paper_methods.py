@@ -25,7 +25,7 @@ def paper_variant(study: Study, options: Options) -> Columns:
     """`gated`, `temp`, `mle` and `map`: the posterior's mode, with a Laplace interval."""
     std = choose_std(study, options)
     temperature = choose_temperature(study, options)
-    prior = _reference_prior(study) if options.method == "map" else None
+    prior = reference_prior(study) if options.method == "map" else None
 
     def solve(batch: Batch, origin: np.ndarray) -> Refined:
         scaled_prior = prior and (
@@ -85,7 +85,7 @@ def projection(study: Study, options: Options) -> Columns:
     return _normal_columns(value, np.full_like(value, np.nan), status, options.level)
 
 
-def _reference_prior(study: Study) -> tuple[float, float]:
+def reference_prior(study: Study) -> tuple[float, float]:
     mean, spread = float(study.reference_value.mean()), float(study.reference_value.std())
     if spread == 0:
         raise InputError(

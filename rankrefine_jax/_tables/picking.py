@@ -50,7 +50,8 @@ def prob_top(quantiles: np.ndarray, top: int, lower_is_better: bool) -> np.ndarr
     for _ in range(rounds):
         drawn = at_scores(merit, rng.standard_normal(len(merit)))
         first_out, last_in = np.partition(drawn, (-top - 1, -top))[[-top - 1, -top]]
-        total += _above(merit, np.where(drawn > first_out, first_out, last_in))
+        rival = np.where(drawn > first_out, float(first_out), float(last_in))
+        total += _above(merit, rival)
     chances[is_known] = total / rounds
     return chances
 

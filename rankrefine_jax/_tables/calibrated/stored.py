@@ -128,10 +128,8 @@ def _from_plain(kind: Any, plain: Any) -> Any:
 def _read_report(plain: dict[str, Any]) -> Report:
     interval = plain["accuracy_interval"]
     held_out = {name: Scores(**row) for name, row in plain["held_out"].items()}
-    parsed: dict[str, Any] = {
-        "held_out": held_out,
-        "accuracy_interval": interval and tuple(interval),
-    }
+    parsed: dict[str, Any] = {"accuracy_interval": interval and tuple(interval)}
+    parsed["held_out"] = held_out
     return Report(**plain | parsed)
 
 

@@ -72,12 +72,19 @@ def cautious_calibration(model: Model, data: Arrangement, gain_over_chance: Arra
 
 
 def _pooled(judges: Judges, n_answers: Array) -> Judges:
-    """Draw a judge with few answers to the panel's mean skill, low if the panel is split."""
+    """Make a judge with few answers safe.
+
+    Their skill is drawn to the panel's mean, which is low if the panel is split. They are also
+    taken to hold opinions of their own, which so few answers could not show.
+    """
     if len(judges.skill) == 1:
         return judges
     known, own = n_answers / (n_answers + _FEW_ANSWERS), judges.skill[1:]
     mean = known @ own / (known.sum() + 1e-6)
-    return judges._replace(skill=jnp.append(mean, mean + known * (own - mean)))
+    return judges._replace(
+        skill=jnp.append(mean, mean + known * (own - mean)),
+        own_opinion=jnp.maximum(judges.own_opinion, jnp.pad(0.5 * (1 - known) ** 2, (1, 0))),
+    )
 
 
 def _horizon(model: Model, support: Support) -> Array:

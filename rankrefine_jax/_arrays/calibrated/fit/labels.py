@@ -70,9 +70,8 @@ def fit_scale(ranks: Ranks, spread: float) -> Scale:
     first, last = Ranks(label).span(label)
     position = ndtri((ndtr(KNOTS[first]) + ndtr(KNOTS[last])) / 2)
     past_pile = KNOTS - np.clip(KNOTS, position[0], position[-1])
-    return Scale._make(
-        (label, np.interp(KNOTS, position, label) + 3 * spread * past_pile, position)
-    )
+    latent = np.interp(KNOTS, position, label) + 3 * spread * past_pile
+    return Scale._make((label, latent, position))
 
 
 def place_references(
