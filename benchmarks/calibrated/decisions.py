@@ -38,11 +38,14 @@ def run(data: Path, seeds: int) -> pl.DataFrame:
         {"case": case, **_measure(_CASES[case][0](data, seed), _CASES[case][1])}
         for case, seed in grid
     ]
-    gain = pl.col("top-50 hits") - pl.col("top-50 hits, regressor")
+    errors = [
+        ((pl.col(name) - pl.col(f"{name}, regressor")).std() / seeds**0.5).alias(f"{name}, s.e.")
+        for name in ("top-50 hits", "chosen in the top tenth")
+    ]
     means = (
         pl.DataFrame(rows, infer_schema_length=None)
         .group_by("case", maintain_order=True)
-        .agg(pl.all().mean(), (gain.std() / seeds**0.5).alias("standard error of the gain in hits"))
+        .agg(pl.all().mean(), *errors)
     )
     return means.transpose(include_header=True, header_name="measure", column_names="case")
 
@@ -54,14 +57,13 @@ def _measure(campaign: Campaign, sign: int) -> dict[str, float | None]:
     if campaign.groups is not None:
         with warnings.catch_warnings(action="ignore"):
             calibration = calibrate_study(study, 0.9)
-    result, said = refined(study, top=TOP, calibration=calibration)
+    result, said = refined(study, calibration=calibration)
     chosen = np.argsort(-result["refined"])[:TOP]
     is_covered = (result["lower"] <= truth) & (truth <= result["upper"])
     return {
         "beta": beta(split, result["refined"]),
         "beta, gated": beta(split, refined(study, method="gated")[0]["refined"]),
         "top-50 hits": hits(truth, result["refined"], TOP),
-        "top-50 hits, by prob_top": hits(truth, result["prob_top"], TOP),
         "top-50 hits, regressor": hits(truth, split.prediction, TOP),
         "chosen in the top tenth": _in_top_tenth(truth, result["refined"]),
         "chosen in the top tenth, regressor": _in_top_tenth(truth, split.prediction),

@@ -9,10 +9,12 @@ from scipy.special import ndtri
 
 from rankrefine_jax._tables.calibrated.estimates import estimate
 from rankrefine_jax._tables.calibrated.fit import Fit, fit_study
+from rankrefine_jax._tables.messages import logger
 from rankrefine_jax._tables.study import Comparisons, Pairs, Study
 
 _FOLDS = 5
 FEWEST_REFERENCES = 10
+_FEWEST_QUERIES = 30
 
 
 class Fold(NamedTuple):
@@ -23,6 +25,25 @@ class Fold(NamedTuple):
 
 def has_groups(study: Study) -> bool:
     return study.reference_group is not None and len(np.unique(study.reference_group)) > 1
+
+
+def without_group_memory(study: Study) -> Study:
+    """Take out of the references' predictions what the regressor only remembers of their groups.
+
+    Predictions that left their own group out vary no more than the queries' do. Any excess lies in
+    the groups' means, which are drawn together until it is gone.
+    """
+    predicted, group = study.reference_prediction, study.reference_group
+    if predicted is None or group is None or study.n_queries < _FEWEST_QUERIES:
+        return study
+    means = (np.bincount(group, predicted) / np.maximum(np.bincount(group), 1))[group]
+    excess = predicted.var() - study.prediction.var()
+    has_mates = np.bincount(group)[group].mean() >= 2
+    if not (has_mates and has_groups(study) and excess > 0 and means.var() > 0):
+        return study
+    kept = np.sqrt(max(1 - excess / means.var(), 0))
+    logger.info("The references' predictions keep %.0f%% of their groups' differences.", 100 * kept)
+    return replace(study, reference_prediction=predicted - (1 - kept) * (means - means.mean()))
 
 
 def cross_fit(study: Study) -> list[Fold]:
@@ -50,8 +71,8 @@ def widening_for_new_groups(study: Study, folds: list[Fold]) -> float:
             estimate(fold.fit, alone, np.array([0.5]), truth + step).prob_above
             for step in (-margin, margin)
         ]
-        surprises.append(ndtri(np.clip(np.mean(above, axis=0), 1e-3, 1 - 1e-3)))
-    return max(1.0, float(np.sqrt(np.mean(np.concatenate(surprises) ** 2))))
+        surprises.append(ndtri(np.clip(np.mean(above, axis=0), 1e-5, 1 - 1e-5)))
+    return max(1.0, float(np.quantile(np.abs(np.concatenate(surprises)), 0.9) / ndtri(0.95)))
 
 
 def widened(fit: Fit, factor: float) -> Fit:

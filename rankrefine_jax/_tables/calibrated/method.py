@@ -48,6 +48,7 @@ def calibrated(study: Study, options: Options) -> Columns:
 
 
 def calibrate_study(study: Study, level: float) -> TableCalibration:
+    study = held_out.without_group_memory(study)
     folds = held_out.cross_fit(study)
     factor = held_out.widening_for_new_groups(study, folds)
     fit = _explained(study, fit_study(study), factor)
@@ -67,6 +68,7 @@ def with_std(study: Study, std: float | None) -> Study:
 def choose_fit(study: Study, calibration: object) -> Fit:
     """The calibration that was given, or else a new one."""
     if calibration is None:
+        study = held_out.without_group_memory(study)
         folds = held_out.cross_fit(study) if held_out.has_groups(study) else []
         return _explained(study, fit_study(study), held_out.widening_for_new_groups(study, folds))
     fit = given_fit(calibration)

@@ -17,6 +17,7 @@ from rankrefine_jax._arrays.status import Status
 
 _FEW_REFERENCES = 15
 _FEW_ANSWERS = 30
+_DOUBT_PER_SHIFT = 2.5
 REVERSED_SKILL = -0.3
 _WITNESSES = 7.5  # references that must be perceived beyond a point for the model to hold up to it
 
@@ -43,8 +44,10 @@ def cautious_calibration(model: Model, data: Arrangement, gain_over_chance: Arra
     regressor = model.for_queries
     moved = jnp.where(setting.n_predicted > 0, regressor.shift, 0)
     regressor = regressor._replace(
-        direct_std=jnp.hypot(regressor.direct_std * widening, 1.3 * moved),
-        ranked_std=jnp.hypot(regressor.ranked_std * widening, 1.3 * regressor.intercept),
+        direct_std=jnp.hypot(regressor.direct_std * widening, _DOUBT_PER_SHIFT * moved),
+        ranked_std=jnp.hypot(
+            regressor.ranked_std * widening, _DOUBT_PER_SHIFT * regressor.intercept
+        ),
     )
 
     has_answers = n_answers > 0
@@ -97,4 +100,6 @@ def _horizon(model: Model, support: Support) -> Array:
     spread = model.opinion.range / RANGE_PER_STD
     error = jnp.sqrt(jnp.maximum(spread**2 - 1, 0)) * jnp.minimum(model.consistency / 0.6, 1)
     witnessed = -ndtri(jnp.minimum(_WITNESSES / support.n_references, 0.125))
+    # A judge who shares the regressor's errors reads features, and features have outliers.
+    witnessed -= 0.5 * jnp.maximum(model.error_correlation, 0)
     return spread * (witnessed + 0.1 * jnp.expm1(5 * freedom_from_opinion(error)))

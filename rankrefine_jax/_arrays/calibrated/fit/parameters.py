@@ -59,6 +59,7 @@ class Model(NamedTuple):
     judges: Judges
     opinion: Opinion  # for the queries; the references' has no offset
     consistency: Array
+    error_correlation: Array
     repeat_correlation: Array
 
 
@@ -115,6 +116,7 @@ def model_of(vector: Array, setting: Setting) -> Model:
         judges=judges,
         opinion=opinion,
         consistency=consistency,
+        error_correlation=error_correlation,
         repeat_correlation=0.03 + shared * jnp.tanh(judges.skill[0] / 2) ** 2,
     )
 
