@@ -14,7 +14,7 @@ from rankrefine_jax._judges.log import AnswerLog, Entry, fingerprint
 from rankrefine_jax._tables.messages import InputError, counted, option
 
 Pair = tuple[int, int]  # two items; as a call, in the order shown
-Progress = Callable[[int, int], None]  # called with the calls made, and those planned so far
+Progress = Callable[[int, int], None]  # called with a round's calls made, and their total
 
 MAX_CONCURRENCY = 256
 _FAILURES_IN_A_ROW = 8
@@ -123,20 +123,22 @@ class Interview:
 
     def _results(self, calls: list[Pair]) -> Iterator[tuple[Pair, Answer]]:
         """Make the calls, a few at a time. On any exit, those in flight finish and are saved."""
-        planned, waiting = len(self.made) + len(calls), iter(calls)
+        if not calls:
+            return
+        before, waiting = len(self.made), iter(calls)
         # The run's first call goes alone, so that a wrong key or option costs one request.
         alone = len(calls) if self._concurrency == 1 else 0 if self.made else 1
         for call in islice(waiting, alone):
-            self._progress(len(self.made), planned)
+            self._progress(len(self.made) - before, len(calls))
             yield self._call(call)
         with ThreadPoolExecutor(self._concurrency) as pool:
             flying = {pool.submit(self._call, call) for call in islice(waiting, self._concurrency)}
             while flying:
-                self._progress(len(self.made), planned)
+                self._progress(len(self.made) - before, len(calls))
                 done, flying = wait(flying, return_when=FIRST_COMPLETED)
                 yield from (future.result() for future in done)
                 flying |= {pool.submit(self._call, call) for call in islice(waiting, len(done))}
-        self._progress(len(self.made), planned)
+        self._progress(len(self.made) - before, len(calls))
 
     def _call(self, call: Pair) -> tuple[Pair, Answer]:
         first, second = call
