@@ -127,10 +127,11 @@ def _sensitivities(
 def _jvp(function: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
     """`jax.jvp` in only those leaves of a pytree that are perturbed."""
     leaves, structure = jax.tree.flatten(primals)
-    changes = dict(enumerate(structure.flatten_up_to(tangents)))
+    changes = dict(enumerate(jax.tree.leaves(tangents)))
     changes = {i: change for i, change in changes.items() if not isinstance(change, SymbolicZero)}
 
     def of_perturbed(perturbed: dict[int, Array]) -> Any:
-        return function(structure.unflatten(perturbed.get(i, x) for i, x in enumerate(leaves)))
+        merged = [perturbed.get(i, leaf) for i, leaf in enumerate(leaves)]
+        return function(jax.tree.unflatten(structure, merged))
 
     return jax.jvp(of_perturbed, ({i: leaves[i] for i in changes},), (changes,))

@@ -1,0 +1,1 @@
+"""The speed of `refine` against its rivals: `python -m benchmarks.speed`."""
