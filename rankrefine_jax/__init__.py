@@ -16,7 +16,7 @@ from rankrefine_jax._arrays.paper.temperature import TemperatureFit, fit_tempera
 from rankrefine_jax._arrays.status import Status
 
 if TYPE_CHECKING:
-    from rankrefine_jax import judges, mcmc, regressors
+    from rankrefine_jax import judges, mcmc, plots, regressors
     from rankrefine_jax._tables.calibrated.calibrating import calibrate_table
     from rankrefine_jax._tables.calibrated.stored import TableCalibration
     from rankrefine_jax._tables.calibrated.suggesting import suggest_table
@@ -30,6 +30,7 @@ _LAZY: dict[str, str] = {
     "judges": "rankrefine_jax.judges",
     "regressors": "rankrefine_jax.regressors",
     "mcmc": "rankrefine_jax.mcmc",
+    "plots": "rankrefine_jax.plots",
     "DataWarning": "rankrefine_jax._tables.messages",
     "InputError": "rankrefine_jax._tables.messages",
     "TableCalibration": "rankrefine_jax._tables.calibrated.stored",
@@ -59,6 +60,7 @@ __all__ = [
     "judges",
     "log_posterior",
     "mcmc",
+    "plots",
     "posterior",
     "refine",
     "refine_joint",

@@ -1,5 +1,6 @@
 """`rankrefine refine`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -15,6 +16,9 @@ Threshold = Annotated[
 Top = Annotated[
     int | None, Option(metavar="N", help="Add the probability that each query is among the best N.")
 ]
+Plots = Annotated[
+    Path | None, Option(metavar="DIR", help="Draw four figures into this folder. Needs Matplotlib.")
+]
 
 
 def run(
@@ -24,6 +28,7 @@ def run(
     comparisons: shared.OptionalComparisons = None,
     method: Method = "calibrated",
     output: shared.Output = None,
+    plots: Plots = None,
     calibration: shared.Calibration = None,
     level: shared.Level = 0.9,
     threshold: Threshold = None,
@@ -46,6 +51,8 @@ def run(
     The inputs are CSV, TSV, Parquet or xlsx files. The result has one row for each query.
     """
     from rankrefine_jax._cli.files import query_table, read_inputs, write_output
+    from rankrefine_jax._plots import folder
+    from rankrefine_jax._plots.subject import Subject
     from rankrefine_jax._tables.refining import refine_study
     from rankrefine_jax._tables.scores import study_of
 
@@ -64,6 +71,8 @@ def run(
         gamma=gamma,
         unit=unit,
     )
+    if plots:
+        folder.prepare(plots, [predictions, references, *(comparisons or ())])
     with progress_bar("Reading"):
         inputs = read_inputs(
             predictions,
@@ -76,6 +85,10 @@ def run(
             decimal=decimal,
         )
         study = study_of(inputs, score)
+    subject = Subject.of(study, options)
     with progress_bar("Refining"):
-        columns = refine_study(study, options)
+        columns = subject.refine() if plots else refine_study(study, options)
     write_output(query_table(inputs, columns), output)
+    if plots:
+        with progress_bar("Plotting"):
+            folder.write(plots, subject, columns)

@@ -1,0 +1,103 @@
+"""What is drawn: a study under a method, whose calibration is fitted at most once."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rankrefine_jax._tables.calibrated.fit import Fit
+from rankrefine_jax._tables.calibrated.method import choose_fit, with_std
+from rankrefine_jax._tables.calibrated.report import Report
+from rankrefine_jax._tables.calibrated.stored import TableCalibration
+from rankrefine_jax._tables.fitting import choose_temperature
+from rankrefine_jax._tables.frames import Frame, from_frames
+from rankrefine_jax._tables.inputs import Inputs
+from rankrefine_jax._tables.messages import DataWarning, InputError, logger
+from rankrefine_jax._tables.options import Options
+from rankrefine_jax._tables.paper_methods import Columns
+from rankrefine_jax._tables.refining import refine_study
+from rankrefine_jax._tables.scores import study_of
+from rankrefine_jax._tables.study import Study
+
+
+@dataclass(frozen=True)
+class Subject:
+    study: Study
+    options: Options
+
+    @classmethod
+    def of(cls, study: Study, options: Options) -> Self:
+        is_calibrated = options.method == "calibrated"
+        return cls(with_std(study, options.std) if is_calibrated else study, options)
+
+    @classmethod
+    def from_frames(
+        cls, predictions: Frame, references: Frame, comparisons: Frame, options: dict[str, Any]
+    ) -> tuple[Self, Inputs]:
+        checked, inputs = Options(**options), from_frames(predictions, references, comparisons)
+        return cls.of(study_of(inputs, checked.score), checked), inputs
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.options.method == "calibrated"
+
+    @cached_property
+    def fit(self) -> Fit:
+        return choose_fit(self.study, self.options.calibration)
+
+    @cached_property
+    def temperature(self) -> float:
+        return choose_temperature(self.study, self.options)
+
+    @property
+    def fitted_options(self) -> Options:
+        """The options, with the fit as their calibration. Its findings were told already."""
+        if not self.is_calibrated:
+            return self.options
+        model = self.fit.model._replace(findings=0 * self.fit.model.findings)
+        unmeasured = Report(None, None, {}, self.options.level, False, None, "")
+        calibration = TableCalibration(unmeasured, replace(self.fit, model=model))
+        return replace(self.options, calibration=calibration)
+
+    def refine(self) -> Columns:
+        """The result of `refine_study`, under the fit that the figures show."""
+        if self.options.calibration is not None or not self.study.n_queries:
+            return refine_study(self.study, self.options)
+        options = self.fitted_options
+
+        def is_news(record: Any) -> bool:
+            return record.funcName != choose_fit.__name__
+
+        logger.addFilter(is_news)
+        try:
+            return refine_study(self.study, options)
+        finally:
+            logger.removeFilter(is_news)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back the notes and warnings of work that is repeated, or done on part of the data."""
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            yield
+    finally:
+        logger.disabled = was_disabled
+
+
+def as_truth(truth: ArrayLike, count: int) -> np.ndarray:
+    values = np.asarray(truth, float)
+    if values.shape != (count,):
+        raise InputError(
+            f"truth has shape {values.shape}. Give one value for each of the {count:,} queries, "
+            "in the order of their rows, with NaN where it is unknown."
+        )
+    if not np.isfinite(values).any():
+        raise InputError("truth holds no known value. Leave it out.")
+    return values
