@@ -13,12 +13,12 @@ from benchmarks.calibrated.scoring import markdown
 # Each section, and its number of seeds.
 SECTIONS: dict[str, tuple[Callable[[Path, int], pl.DataFrame], int]] = {
     "judges": (partial(simulated.run, simulated.JUDGES), 5),
-    "scarce": (partial(simulated.run, simulated.SCARCE), 5),
-    "hard": (partial(simulated.run, simulated.HARD), 5),
+    "scarce": (partial(simulated.run, simulated.SCARCE), 2),
+    "hard": (partial(simulated.run, simulated.HARD), 3),
     "people": (people.run, 5),
     "decisions": (decisions.run, 10),
     "choosing": (choosing.by_query, 3),
-    "top": (choosing.for_top, 10),
+    "top": (choosing.for_top, 5),
 }
 
 

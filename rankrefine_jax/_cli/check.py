@@ -9,13 +9,18 @@ from rankrefine_jax._cli.console import progress_bar, say
 from rankrefine_jax._tables.messages import counted
 from rankrefine_jax._tables.options import Options
 
-Method = Annotated[str, Option(metavar="NAME", help="One of gated, temp, mle, map.")]
+Method = Annotated[str, Option(metavar="NAME", help="One of calibrated, gated, temp, mle, map.")]
 Sample = Annotated[int, Option(min=1, metavar="N", help="How many queries to check.")]
 Seed = Annotated[
     int, Option(min=0, max=2**31 - 1, metavar="N", help="Picks the queries and seeds the sampler.")
 ]
 Everything = Annotated[bool, Option("--all", help="List the queries that agree too.")]
 
+_PREFER_SAMPLES = "Where they disagree, prefer the sampled median and interval."
+_PREFER_QUADRATURE = (
+    "Where they disagree, prefer the refined value: NUTS can miss a far mode or a thin tail, "
+    "which the quadrature does not."
+)
 _CAVEAT = (
     "Agreement vouches for the approximation, not for the model: if the judge or the regressor "
     "errs in a way that the model leaves out, the intervals can still miss the truth."
@@ -26,9 +31,11 @@ def run(
     *,
     predictions: shared.Predictions,
     references: shared.References,
-    comparisons: shared.Comparisons,
-    method: Method,
+    comparisons: shared.OptionalComparisons = None,
+    method: Method = "calibrated",
     output: shared.Output = None,
+    calibration: shared.Calibration = None,
+    score: shared.Score = None,
     sample: Sample = 100,
     seed: Seed = 0,
     everything: Everything = False,
@@ -53,9 +60,12 @@ def run(
 
     from rankrefine_jax._cli.files import read_inputs, write_output
     from rankrefine_jax._tables.checking import check_study, choose_queries
+    from rankrefine_jax._tables.scores import study_of
 
     options = Options(
         method=method,
+        calibration=calibration,
+        score=score,
         level=level,
         std=std,
         temperature=temperature,
@@ -65,7 +75,7 @@ def run(
         unit=unit,
     )
     with progress_bar("Reading"):
-        study = read_inputs(
+        inputs = read_inputs(
             predictions,
             references,
             comparisons,
@@ -74,7 +84,8 @@ def run(
             encoding=encoding,
             sheet=sheet,
             decimal=decimal,
-        ).study
+        )
+        study = study_of(inputs, score)
     queries = choose_queries(study, sample, seed)
     with progress_bar("Sampling"):
         columns = check_study(study, options, queries, seed)
@@ -90,6 +101,6 @@ def run(
         f"NUTS, {converged - agreeing:,} disagree, and {unsettled:,} did not converge."
     )
     if converged > agreeing:
-        say("Where they disagree, prefer the sampled median and interval.")
+        say(_PREFER_QUADRATURE if method == "calibrated" else _PREFER_SAMPLES)
     say(_CAVEAT)
     write_output(checked if everything else checked.filter(~pl.col("agrees")), output)

@@ -16,7 +16,7 @@ Budget = Annotated[
 Top = Annotated[
     int | None, Option(metavar="N", help="Spend on the queries that may be among the best N.")
 ]
-Describe = Annotated[
+Description = Annotated[
     str | None,
     Option(metavar="COLUMN", help="A column of both tables of items, to show beside the ids."),
 ]
@@ -33,7 +33,7 @@ def run(
     budget: Budget = None,
     top: Top = None,
     lower_is_better: shared.LowerIsBetter = False,
-    describe: Describe = None,
+    description: Description = None,
     calibration: shared.Calibration = None,
     std: shared.Std = None,
     seed: Seed = 0,
@@ -65,7 +65,9 @@ def run(
             sheet=sheet,
             decimal=decimal,
         )
-        texts = None if describe is None else pl.Series(inputs.texts(describe), dtype=pl.String)
+        texts = (
+            None if description is None else pl.Series(inputs.texts(description), dtype=pl.String)
+        )
     with progress_bar("Choosing"):
         left, right = suggest(inputs, options, per_query=per_query, budget=budget, seed=seed)
 

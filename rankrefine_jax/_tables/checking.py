@@ -8,9 +8,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from rankrefine_jax._arrays.sampling import paper
+from rankrefine_jax._arrays.calibrated.query import Given
+from rankrefine_jax._arrays.sampling import calibrated, paper
 from rankrefine_jax._arrays.sampling.checking import Check
+from rankrefine_jax._arrays.sampling.nuts import Settings
 from rankrefine_jax._tables.batches import Batch, map_batches
+from rankrefine_jax._tables.calibrated.estimates import arguments
+from rankrefine_jax._tables.calibrated.method import choose_fit, with_std
 from rankrefine_jax._tables.fitting import choose_std, choose_temperature
 from rankrefine_jax._tables.messages import InputError, quote_all
 from rankrefine_jax._tables.options import Options
@@ -101,6 +105,19 @@ def _paper_variant(study: Study, options: Options) -> Checker:
     return check
 
 
-CHECKERS: dict[str, Callable[[Study, Options], Checker]] = dict.fromkeys(
-    ("gated", "temp", "mle", "map"), _paper_variant
-)
+def _calibrated(study: Study, options: Options) -> Checker:
+    study = with_std(study, options.std)
+    fit = choose_fit(study, options.calibration)
+
+    def check(key: Array, batch: Batch) -> Scaled:
+        given = Given.of(**arguments(fit, study, batch))
+        result = calibrated.check(key, fit.model, given, Settings(level=options.level))
+        return Scaled(result, np.full(len(batch.mask), fit.origin), fit.unit)
+
+    return check
+
+
+CHECKERS: dict[str, Callable[[Study, Options], Checker]] = {
+    "calibrated": _calibrated,
+    **dict.fromkeys(("gated", "temp", "mle", "map"), _paper_variant),
+}

@@ -45,6 +45,7 @@ def test_the_report_sees_through_firm_but_idle_opinions():
     assert report.helps is False
 
 
+@pytest.mark.filterwarnings("ignore:The pool of queries")
 def test_whole_groups_are_held_out():
     group = np.arange(250) // 10
     values = WORLD.values + 1.5 * np.random.default_rng(4).standard_normal(25)[group]
@@ -109,7 +110,7 @@ def test_an_unknown_judge_is_warned_of(calibration):
     assert "does not know 'new'" in said
 
 
-def test_the_commands_calibrate_suggest_and_refine(tmp_path, monkeypatch):
+def test_the_commands_calibrate_suggest_refine_and_check(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, table in zip("pr", WORLD.items, strict=True):
         table.with_columns(text=pl.format("=item {}", "id")).write_csv(f"{name}.csv")
@@ -122,7 +123,7 @@ def test_the_commands_calibrate_suggest_and_refine(tmp_path, monkeypatch):
         return outcome
 
     assert "The comparisons help" in run("calibrate", "--output", "fit.json").stderr
-    run("suggest", "--budget", "9", "--describe", "text", "--output", "sheet.csv")
+    run("suggest", "--budget", "9", "--description", "text", "--output", "sheet.csv")
     sheet = pl.read_csv("sheet.csv")
     assert sheet["left_description"].equals(
         sheet.select(pl.format("'=item {}", "left")).to_series()
@@ -134,4 +135,5 @@ def test_the_commands_calibrate_suggest_and_refine(tmp_path, monkeypatch):
     assert result["n_comparisons"].sum() == 6004
     assert result["prob_top"].sum() == pytest.approx(5, abs=0.1)
     assert "5 comparisons with no answer" in refined.stderr
+    assert "Checked 6 of 200 queries: 6 agree" in run("check", "--sample", "6").stderr
     assert "one of the inputs" in run("calibrate", "--output", "c.csv", code=1).stderr

@@ -16,8 +16,8 @@ from jax.scipy.special import erfc
 
 # Six degrees of freedom have a closed-form distribution function. At this scale the 90% interval
 # is that of a standard normal.
-_T_SCALE = 0.8465
-_T_LOG_CONSTANT = math.log(15 / (16 * math.sqrt(6) * _T_SCALE))
+T_FREEDOM, T_SCALE = 6.0, 0.8465
+_T_LOG_CONSTANT = math.log(15 / (16 * math.sqrt(6) * T_SCALE))
 
 
 class Prior(NamedTuple):
@@ -37,7 +37,7 @@ class Prior(NamedTuple):
 
     def log_densities(self, score: Array, latent: Array, slope: Array) -> tuple[Array, Array]:
         """Each reading's density of the score; `slope` is that of the latent label in the score."""
-        miss = (latent - self.direct_mean) / (self.direct_std * _T_SCALE)
+        miss = (latent - self.direct_mean) / (self.direct_std * T_SCALE)
         direct = _T_LOG_CONSTANT - 3.5 * jnp.log1p(miss**2 / 6) + jnp.log(slope / self.direct_std)
         miss = (score - self.ranked_mean) / self.ranked_std
         return direct, -(miss**2 + math.log(2 * math.pi)) / 2 - jnp.log(self.ranked_std)
@@ -106,7 +106,7 @@ def _normal_tail(distance: Array) -> Array:
 
 
 def _t_tail(distance: Array) -> Array:
-    distance = jnp.minimum(distance / _T_SCALE, 1e8)
+    distance = jnp.minimum(distance / T_SCALE, 1e8)
     radius = jnp.sqrt(6 + distance**2)
     rest = 6 / (radius * (radius + distance))  # 1 - distance / radius, without the cancellation
     return rest**3 * (20 - 15 * rest + 3 * rest**2) / 16
