@@ -91,6 +91,10 @@ def blur(log_likelihood: Array, window: Window, opinion: Opinion) -> Array:
     cosines = jnp.asarray(_COSINES, likelihood.dtype)
     decay = jnp.asarray(1 - np.cos(_FREQUENCIES), likelihood.dtype)
     damping = jnp.exp(-decay * (opinion.std / window.spacing) ** 2)
-    blurred = jnp.where(opinion.std > 0, (likelihood @ cosines * damping) @ cosines.T, likelihood)
+    blurred = (likelihood @ cosines * damping) @ cosines.T
+    # Far from the peak there is only rounding, which would pass for a chance of a blunder.
+    noise = 4 * float(jnp.finfo(likelihood.dtype).eps)
+    blurred = jnp.where(blurred > noise, blurred, jnp.minimum(likelihood, noise))
+    blurred = jnp.where(opinion.std > 0, blurred, likelihood)
     blunder = opinion.blunder * (opinion.blunder_masses(window.nodes) @ likelihood)
-    return jnp.log((1 - opinion.blunder) * jnp.maximum(blurred, 0) + blunder + 1e-30)
+    return jnp.log((1 - opinion.blunder) * blurred + blunder + 1e-30)

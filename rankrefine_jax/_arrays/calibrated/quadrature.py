@@ -20,6 +20,7 @@ CELLS = 192
 TOLERANCE = 0.01  # in posterior standard deviations,
 PROBABILITY_TOLERANCE = 1e-3  # or in probability, where the density is too low to fix a quantile
 _MAX_ROUNDS = 8
+_SHARES = (0.2, 0.25, 0.35, 0.2)  # of the cells, among the needs in `_redraw`
 
 _TAIL = 0.05 * 2.5 ** np.arange(1, 25)
 _CORE = np.linspace(0, 1, CELLS + 1 - 2 * len(_TAIL))
@@ -118,11 +119,12 @@ def _evaluate(problem: Problem, window: Window, table: Array, scores: Array) -> 
     below = jnp.concatenate([jnp.zeros_like(masses[:1]), jnp.cumsum(masses)])
     total = below[-1]
     below, masses = below / total, masses / total
-    steps = prior * jnp.diff(likelihood) / total
-    return _Cells(Integral(scores, labels, below, _error(labels, below)), masses, jnp.abs(steps))
+    steps = prior * jnp.abs(jnp.diff(likelihood)) / total
+    error = jnp.maximum(_quantile_error(labels, below), _moment_error(labels, below, steps))
+    return _Cells(Integral(scores, labels, below, error), masses, steps)
 
 
-def _error(labels: Array, below: Array) -> Array:
+def _quantile_error(labels: Array, below: Array) -> Array:
     """How far the middle edge of each two cells is from a straight line, over four.
 
     Merging the two would make that error, and the rule's error goes with the square of the width.
@@ -136,19 +138,40 @@ def _error(labels: Array, below: Array) -> Array:
     return jnp.max(jnp.where(allowed > 0, bend / jnp.where(allowed > 0, allowed, 1), 0))
 
 
+def _moment_error(labels: Array, below: Array, steps: Array) -> Array:
+    """What the cells may add to the std, which feels far cells of little mass."""
+    masses, (mean, std) = jnp.diff(below), moments(labels, below)
+    unit = std + 100 * jnp.finfo(labels.dtype).eps * jnp.abs(mean) + 1e-30
+
+    def squared(length: Array) -> Array:
+        return jnp.minimum(jnp.abs(length) / unit, 1e15) ** 2
+
+    # Spreading a cell's mass evenly adds about a sixth of its squared width to the variance.
+    spread = masses @ squared(jnp.diff(labels)) / 6
+    # Where the likelihood triples across a cell, the cell's mass is itself in doubt.
+    doubt = jnp.where(steps > masses, masses, 0) @ (1 + squared(labels[1:] - mean))
+    return (spread + doubt) / (2 * TOLERANCE)
+
+
 def _redraw(cells: _Cells) -> Array:
     """Share the cells out by mass, by the density's cube root and by the likelihood's steps."""
     scores = cells.integral.scores
-    matters = cells.masses > 1e-9
+    matters = cells.masses > 1e-11
+
+    def cube_root(edges: Array) -> Array:
+        return jnp.exp((jnp.log(cells.masses) + 2 * jnp.log(jnp.abs(jnp.diff(edges)))) / 3)
+
+    # The cube root in labels is for the std, which a long tail of labels can decide.
     needs = (
         cells.masses,
-        jnp.exp(jnp.log(cells.masses * jnp.diff(scores) ** 2 + 1e-37) / 3),
+        cube_root(scores),
+        cube_root(cells.integral.labels),
         jnp.sqrt(cells.steps),
     )
     kept = [jnp.where(matters, need, 0) for need in needs]
     need = sum(
         share * part / (part.sum() + floor)
-        for share, part, floor in zip((0.3, 0.45, 0.25), kept, (0, 1e-30, 0.1), strict=True)
+        for share, part, floor in zip(_SHARES, kept, (0, 1e-30, 1e-30, 0.1), strict=True)
     )
     cumulative = jnp.concatenate([jnp.zeros_like(scores[:1]), jnp.cumsum(need)])
     levels = jnp.linspace(1e-6, 1 - 1e-6, CELLS + 1, dtype=scores.dtype)
