@@ -122,7 +122,8 @@ def _chances(
     standing = jnp.where(jnp.isnan(predicted), 0, model.regressor.standing(predicted))
 
     def wins(item: int, side: float) -> jax.Array:
-        curve, centre = habits.curve(side), opinion.centre(position[item], standing[item])
+        curve = habits.curve(jnp.asarray(side))
+        centre = opinion.centre(position[item], standing[item])
 
         def given(perceived: jax.Array) -> jax.Array:
             return curve.win_probability(perceived - position[1 - item])

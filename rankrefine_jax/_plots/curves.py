@@ -189,7 +189,7 @@ def _paper(subject: Subject, one: Study) -> Curves:
     gaps = (labels[:, None] - one.reference_value[one.comparisons.reference]) / temperature
     outcomes = np.broadcast_to(one.comparisons.outcome, gaps.shape)
     terms = likelihood.log_likelihood(jnp.asarray(gaps), jnp.asarray(outcomes))
-    ranking = np.sum(np.asarray(terms), axis=1, dtype=np.float64)
+    ranking: np.ndarray = np.asarray(terms).astype(float).sum(axis=1)
     regressor = norm.logpdf(labels, mean, std)
     both = regressor + ranking + (norm.logpdf(labels, *prior) if prior else 0)
 
