@@ -14,8 +14,9 @@ lint: .venv/.with-test .venv/.with-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# `make notebooks SAVE=1` also writes the outputs into them.
 notebooks: .venv/.with-notebooks
-	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute notebooks/*.ipynb
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute $(if $(SAVE),--inplace) notebooks/*.ipynb
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
