@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks.calibrated import choosing, decisions, people, simulated
+from benchmarks.calibrated import choosing, decisions, figure, people, simulated
 from benchmarks.calibrated.scoring import markdown
 
 # Each section, and its number of seeds.
@@ -27,12 +27,14 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="holds tdc/, tabular/ and judged/")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS, help="sections")
     parser.add_argument("--seeds", type=int, help="in place of each section's own number")
+    parser.add_argument("--figure", type=Path, help="where to draw the section judges")
     arguments = parser.parse_args()
     for name in arguments.only:
         run, seeds = SECTIONS[name]
-        print(
-            f"## {name}\n\n{markdown(run(arguments.data, arguments.seeds or seeds))}\n", flush=True
-        )
+        scores = run(arguments.data, arguments.seeds or seeds)
+        print(f"## {name}\n\n{markdown(scores)}\n", flush=True)
+        if name == "judges" and arguments.figure:
+            figure.by_judge(scores).savefig(arguments.figure, dpi=100)
 
 
 if __name__ == "__main__":

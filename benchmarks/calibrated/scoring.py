@@ -12,9 +12,8 @@ from rich.progress import track
 
 from benchmarks.protocol import beta, coverage
 from benchmarks.splits import Split
+from rankrefine_jax._tables.calibrated.fit import Fit
 from rankrefine_jax._tables.calibrated.method import choose_fit
-from rankrefine_jax._tables.calibrated.report import Report
-from rankrefine_jax._tables.calibrated.stored import TableCalibration
 from rankrefine_jax._tables.options import Options
 from rankrefine_jax._tables.paper_methods import Columns
 from rankrefine_jax._tables.refining import refine_study
@@ -22,17 +21,15 @@ from rankrefine_jax._tables.study import Comparisons, Study
 
 Item = TypeVar("Item")
 
-_NO_REPORT = Report(None, None, {}, 0.9, False, None, "")
-
 
 def progress(items: Iterable[Item], description: str) -> Iterable[Item]:
     return track(list(items), description, console=Console(stderr=True))
 
 
-def fitted(study: Study) -> TableCalibration:
-    """The calibration that `refine_table` would fit, without the cost of a report."""
+def fitted(study: Study) -> Fit:
+    """The calibration that `refine_table` would fit."""
     with warnings.catch_warnings(action="ignore"):
-        return TableCalibration(_NO_REPORT, choose_fit(study, None))
+        return choose_fit(study, None)
 
 
 def refined(study: Study, **options: object) -> tuple[Columns, str]:

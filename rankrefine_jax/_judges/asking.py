@@ -195,7 +195,7 @@ def _ask(
     frame = nw.from_native(ids, eager_only=True)
     frame = frame.with_columns(
         nw.new_series(name, numbered[name].to_list(), dtype, backend=frame.implementation)
-        for name, dtype in [("outcome", nw.Float64), ("judge", nw.String)]
+        for name, dtype in [("outcome", nw.Float64()), ("judge", nw.String())]
     )
     return replace(answers, comparisons=frame.to_native())
 

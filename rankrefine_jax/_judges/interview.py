@@ -1,7 +1,7 @@
 """One run of calls to a judge: both orders of each pair, none twice, each saved as it returns."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import closing
 from itertools import islice
@@ -121,7 +121,7 @@ class Interview:
                 calls |= dict.fromkeys(due)
         return list(calls)
 
-    def _results(self, calls: list[Pair]) -> Iterator[tuple[Pair, Answer]]:
+    def _results(self, calls: list[Pair]) -> Generator[tuple[Pair, Answer]]:
         """Make the calls, a few at a time. On any exit, those in flight finish and are saved."""
         if not calls:
             return

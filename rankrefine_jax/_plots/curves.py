@@ -18,7 +18,7 @@ from rankrefine_jax._plots.subject import Subject, quietly
 from rankrefine_jax._tables.batches import batches
 from rankrefine_jax._tables.calibrated.estimates import estimate
 from rankrefine_jax._tables.calibrated.held_out import without_answers
-from rankrefine_jax._tables.calibrated.report import _blind
+from rankrefine_jax._tables.calibrated.report import without_regressor
 from rankrefine_jax._tables.fitting import choose_std
 from rankrefine_jax._tables.frames import Frame, cell_text
 from rankrefine_jax._tables.messages import InputError, counted, quote
@@ -152,7 +152,9 @@ def _calibrated(subject: Subject, one: Study) -> Curves:
     typical = np.array([fit.origin + fit.unit * float(fit.model.regressor.pivot)])
     prior, ranking, both = (
         estimate(fit, without_answers(one), _LEVELS).quantiles[0],
-        estimate(_blind(fit), replace(one, prediction=typical, std=None), _LEVELS).quantiles[0],
+        estimate(
+            without_regressor(fit), replace(one, prediction=typical, std=None), _LEVELS
+        ).quantiles[0],
         estimate(fit, one, _LEVELS).quantiles[0],
     )
     levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])

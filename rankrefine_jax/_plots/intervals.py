@@ -102,8 +102,8 @@ def _held_out(subject: Subject) -> tuple[np.ndarray, np.ndarray]:
             "between them."
         )
     before, after = np.empty((2, study.n_references, len(_ENDS)))
-    for rows in held_out._fold_rows(study):
-        part = held_out._as_queries(study, rows)
+    for rows in held_out.fold_rows(study):
+        part = held_out.as_queries(study, rows)
         before[rows] = _regressor(part, options)
         if not subject.is_calibrated:
             after[rows] = _normal(part, options)

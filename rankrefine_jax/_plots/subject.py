@@ -12,8 +12,6 @@ from numpy.typing import ArrayLike
 
 from rankrefine_jax._tables.calibrated.fit import Fit
 from rankrefine_jax._tables.calibrated.method import choose_fit, with_std
-from rankrefine_jax._tables.calibrated.report import Report
-from rankrefine_jax._tables.calibrated.stored import TableCalibration
 from rankrefine_jax._tables.fitting import choose_temperature
 from rankrefine_jax._tables.frames import Frame, from_frames
 from rankrefine_jax._tables.inputs import Inputs
@@ -56,28 +54,14 @@ class Subject:
 
     @property
     def fitted_options(self) -> Options:
-        """The options, with the fit as their calibration. Its findings were told already."""
-        if not self.is_calibrated:
-            return self.options
-        model = self.fit.model._replace(findings=0 * self.fit.model.findings)
-        unmeasured = Report(None, None, {}, self.options.level, False, None, "")
-        calibration = TableCalibration(unmeasured, replace(self.fit, model=model))
-        return replace(self.options, calibration=calibration)
+        """The options, with the fit as their calibration."""
+        return replace(self.options, calibration=self.fit) if self.is_calibrated else self.options
 
     def refine(self) -> Columns:
         """The result of `refine_study`, under the fit that the figures show."""
-        if self.options.calibration is not None or not self.study.n_queries:
-            return refine_study(self.study, self.options)
-        options = self.fitted_options
-
-        def is_news(record: Any) -> bool:
-            return record.funcName != choose_fit.__name__
-
-        logger.addFilter(is_news)
-        try:
-            return refine_study(self.study, options)
-        finally:
-            logger.removeFilter(is_news)
+        return refine_study(
+            self.study, self.fitted_options if self.study.n_queries else self.options
+        )
 
 
 @contextmanager

@@ -149,7 +149,8 @@ def from_ensemble(
             raise ValueError(f"trained_on must be False, or booleans of shape {shape}.")
         left_out = ~np.broadcast_to(seen, shape)
         _require_a_member_each(
-            left_out.any(axis=0), "Hold each one out of some member, or give no such predictions."
+            np.asarray(left_out.any(axis=0)),
+            "Hold each one out of some member, or give no such predictions.",
         )
         references = _moments(reference_stack, left_out)
     return make_tables(

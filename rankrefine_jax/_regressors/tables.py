@@ -1,7 +1,7 @@
 """Lay predictions out as the two tables that `refine_table` takes."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import narwhals as nw
 import numpy as np
@@ -77,7 +77,7 @@ def make_tables(
         nw.dependencies.is_pandas_dataframe(given) or nw.dependencies.is_pandas_series(given)
         for given in like
     )
-    backend = nw.Implementation.from_string("pandas" if in_pandas else "polars")
+    backend: Literal["pandas", "polars"] = "pandas" if in_pandas else "polars"
     return Tables(
         nw.from_dict(query_columns, backend=backend).to_native(),
         nw.from_dict(reference_columns, backend=backend).to_native(),

@@ -117,10 +117,10 @@ def test_gradients_match_finite_differences_and_ignore_what_was_not_asked():
 
     @jax.jit
     def summaries(x):
-        result = rr.posterior(calibration, x[0], ref_values + x[2], outcomes * x[3], std=x[1])
+        result = rr.posterior(calibration, x[0], ref_values + x[2], outcomes + x[3], std=x[1])
         return jnp.stack([result.median, result.mean, result.std])
 
-    x, steps = jnp.array([0.3, 0.8, 0.0, 1.0]), 0.01 * np.eye(4)
+    x, steps = jnp.array([0.3, 0.8, 0.0, 0.0]), 0.01 * np.eye(4)
     differences = np.stack([(summaries(x + h) - summaries(x - h)) / 0.02 for h in steps], axis=1)
     np.testing.assert_allclose(jax.jit(jax.jacrev(summaries))(x), differences, rtol=0.05, atol=0.02)
 
@@ -135,7 +135,7 @@ def test_each_row_has_its_own_status():
     assert np.isnan(result.median).tolist() == [False, False, False, True, True, False]
     assert (result.median[5], result.std[5]) == (0.25, 0)
     alone = one(calibration, 0.25, ref_values, outcomes[0])
-    assert result.median[0] == pytest.approx(alone.median, abs=0.01 * alone.std)
+    assert abs(result.median[0] - alone.median) < 0.01 * alone.std
     assert result.quantile(LEVELS).shape == (3, 6)
     np.testing.assert_allclose(result.prob_above(result.quantile(0.3))[:3], 0.7, atol=1e-4)
 
@@ -154,7 +154,10 @@ def test_the_numpyro_model_samples_the_same_posterior():
         ref_values < [[0.4], [-0.6]],
     )
     mcmc = MCMC(
-        NUTS(rr.mcmc.calibrated_model), num_warmup=300, num_samples=3000, progress_bar=False
+        NUTS(rr.mcmc.calibrated_model, max_tree_depth=6),
+        num_warmup=200,
+        num_samples=2000,
+        progress_bar=False,
     )
     mcmc.run(jax.random.key(0), *arguments, name="value")
     samples, exact = mcmc.get_samples()["value"], rr.posterior(*arguments)

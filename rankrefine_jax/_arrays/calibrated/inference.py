@@ -68,9 +68,10 @@ def posterior(
 
         p(u) ~ prior(u | prediction, std) * integral p(z | u) prod_i P(outcomes_i | z - u_i) dz.
 
-    Both integrals run over nodes placed for each query. Quantiles are within 0.01 posterior
-    standard deviations of the exact ones or, where the density is too low to fix them, within 0.001
-    in probability. The results are differentiable in every floating-point argument.
+    Both integrals run over nodes placed for each query. The nodes are redrawn until the estimated
+    error is under 0.01 posterior standard deviations or, where the density is too low to fix a
+    quantile, 0.001 in probability; a few hard rows end at up to twice that. The results are
+    differentiable in every floating-point argument.
 
     Args:
         calibration: what `calibrate` returned.

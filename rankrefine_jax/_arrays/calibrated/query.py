@@ -94,8 +94,9 @@ def map_posed(
     calibration = jax.tree.map(
         lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, calibration
     )
+    # A gradient recomputes each block, since storing its terms would take queries x nodes x k.
     return blocks.map_queries(
-        lambda query, compared: function(_pose(calibration, query, compared)),
+        jax.checkpoint(lambda query, compared: function(_pose(calibration, query, compared))),
         shape[:-1],
         jax.tree.map(jnp.asarray, query),
         compared,

@@ -87,7 +87,7 @@ def _joint(
         jnp.log1p(-opinion.blunder) + _log_likelihood(problem, centres + opinion.std * error),
         jnp.log(opinion.blunder) + _log_likelihood(problem, opinion.range * blunder[None]),
     )
-    value = at_score(scale.label, jnp.where(lot < jax.nn.softmax(each)[0], *scores))
+    value = at_score(scale.label, jnp.where(lot < jax.nn.softmax(each)[0], direct, scores[1]))
     value = jnp.where(posed.is_certain, posed.prediction, value)
     return jnp.where(posed.is_valid, logsumexp(each), jnp.nan), value
 

@@ -50,7 +50,7 @@ def cross_fit(study: Study) -> list[Fold]:
     """Hold out a fifth of the references at a time, in whole groups if there are any."""
     if study.n_references < FEWEST_REFERENCES:
         return []
-    studies = [(rows, _as_queries(study, rows)) for rows in _fold_rows(study)]
+    studies = [(rows, as_queries(study, rows)) for rows in fold_rows(study)]
     return [Fold(rows, fold, fit_study(fold)) for rows, fold in studies]
 
 
@@ -83,7 +83,7 @@ def widened(fit: Fit, factor: float) -> Fit:
     return replace(fit, model=fit.model._replace(regressor=regressor))
 
 
-def _fold_rows(study: Study) -> Iterator[np.ndarray]:
+def fold_rows(study: Study) -> Iterator[np.ndarray]:
     if has_groups(study):
         from sklearn.model_selection import GroupKFold
 
@@ -95,7 +95,7 @@ def _fold_rows(study: Study) -> Iterator[np.ndarray]:
         yield from map(np.sort, np.array_split(shuffled, _FOLDS))
 
 
-def _as_queries(study: Study, rows: np.ndarray) -> Study:
+def as_queries(study: Study, rows: np.ndarray) -> Study:
     is_held = np.isin(np.arange(study.n_references), rows)
     index = np.where(is_held, np.cumsum(is_held), np.cumsum(~is_held)) - 1
     pairs = study.pairs

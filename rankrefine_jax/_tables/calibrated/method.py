@@ -67,6 +67,8 @@ def with_std(study: Study, std: float | None) -> Study:
 
 def choose_fit(study: Study, calibration: object) -> Fit:
     """The calibration that was given, or else a new one."""
+    if isinstance(calibration, Fit):  # Its findings were told when it was made.
+        return calibration
     if calibration is None:
         study = held_out.without_group_memory(study)
         folds = held_out.cross_fit(study) if held_out.has_groups(study) else []
@@ -86,6 +88,8 @@ def choose_fit(study: Study, calibration: object) -> Fit:
 def given_fit(calibration: object) -> Fit:
     if isinstance(calibration, str | os.PathLike):
         calibration = TableCalibration.load(calibration)
+    if isinstance(calibration, Fit):
+        return calibration
     if isinstance(calibration, TableCalibration):
         return calibration._fit
     if isinstance(calibration, Calibration):

@@ -80,7 +80,9 @@ def report_on(study: Study, folds: list[Fold], level: float) -> Report:
         "judge": (
             has_answers,
             lambda fold: (
-                estimate(_blind(fold.fit), replace(fold.study, std=None), levels).quantiles
+                estimate(
+                    without_regressor(fold.fit), replace(fold.study, std=None), levels
+                ).quantiles
             ),
         ),
         "both": (
@@ -131,7 +133,7 @@ def _as_given(fold: Study, levels: np.ndarray) -> np.ndarray:
     return fold.prediction[:, None] + std[:, None] * ndtri(levels)
 
 
-def _blind(fit: Fit) -> Fit:
+def without_regressor(fit: Fit) -> Fit:
     """The same judges, with the references' distribution in place of the regressor."""
     regressor, opinion = fit.model.regressor, fit.model.opinion
     zero = 0 * regressor.slope
