@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/.core
 	$(BIN)/rankrefine demo
 
+# The two workers share what they compile, which is most of their work.
 test: .venv/.with-test
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/.with-test .venv/.with-lint
 	$(BIN)/ruff check .

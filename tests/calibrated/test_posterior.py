@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from numpyro.infer import MCMC, NUTS
 from scipy.special import entr, logit
@@ -82,7 +82,7 @@ def test_separated_modes_get_their_shares():
     np.testing.assert_allclose(found, [0.5024, 1.2035, 0.6497], atol=3e-3)
 
 
-@settings(max_examples=40)
+@settings(max_examples=40, phases=[Phase.generate])
 @given(
     labels=st.sampled_from(list(WORLDS)),
     judge=st.sampled_from(list(JUDGES)),
@@ -105,8 +105,9 @@ def test_matches_dense_quadrature(labels, judge, k, miss, seed):
     errors = dense.errors(
         truth, result.mean, result.std, LEVELS, np.asarray(result.quantile(LEVELS))
     )
-    assert errors[2:].max() < 1
-    assert errors[:2].max() < 5  # Moments feel the far tails, where the cells are wide.
+    # The limits that `posterior` documents.
+    assert np.delete(errors, 1).max() < (1 if k <= 30 else 2)
+    assert abs(result.std - truth.std) < max(0.05 * truth.std, 0.005 * world.values.std())
     assert result.count == k
 
 

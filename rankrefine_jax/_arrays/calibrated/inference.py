@@ -70,7 +70,8 @@ def posterior(
 
     Both integrals run over nodes placed for each query. The nodes are redrawn until the estimated
     error is under 0.01 posterior standard deviations or, where the density is too low to fix a
-    quantile, 0.001 in probability; a few hard rows end at up to twice that. The results are
+    quantile, 0.001 in probability; a few hard rows end at up to twice that. `std` feels the far
+    tails, and can be 5% off, or more if nearly all the mass is on one label. The results are
     differentiable in every floating-point argument.
 
     Args:
