@@ -155,7 +155,7 @@ def test_the_numpyro_model_samples_the_same_posterior():
         ref_values < [[0.4], [-0.6]],
     )
     mcmc = MCMC(
-        NUTS(rr.mcmc.calibrated_model, max_tree_depth=6),
+        NUTS(rr.mcmc.calibrated_model, max_tree_depth=4),
         num_warmup=200,
         num_samples=2000,
         progress_bar=False,

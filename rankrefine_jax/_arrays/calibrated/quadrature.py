@@ -16,7 +16,7 @@ from rankrefine_jax._arrays.calibrated.perception import Met, Window, blur, find
 from rankrefine_jax._arrays.calibrated.regressor import Prior
 from rankrefine_jax._arrays.calibrated.scale import Scale, at_score
 
-CELLS = 192
+CELLS = 256
 TOLERANCE = 0.01  # in posterior standard deviations,
 PROBABILITY_TOLERANCE = 1e-3  # or in probability, where the density is too low to fix a quantile
 _MAX_ROUNDS = 8
