@@ -30,6 +30,7 @@ def by_query(data: Path, seeds: int) -> pl.DataFrame:
         split = load_split(data, name, seed)
         rounds = list(_rounds(split, judge, 10))
         studies = {f"{k} chosen": rounds[k - 1] for k in (3, 10)}
+        *_, studies["10 on average"] = _rounds(split, judge, 10, budget=len(split.truth))
         studies |= {f"{k} random": _random(split, judge, k) for k in (3, 10, 30)}
         betas = {arm: beta(split, refined(study)[0]["refined"]) for arm, study in studies.items()}
         rows.append({"case": f"{judge} {ACCURACY:.2f}", "set": name, **betas})

@@ -11,6 +11,9 @@ class Status(enum.IntEnum):
 
     >>> Status.USELESS_JUDGE.is_error, Status.INVALID_INPUT.is_error
     (False, True)
+    >>> import jax.numpy as jnp
+    >>> Status(jnp.array(2)).name
+    'USELESS_JUDGE'
     """
 
     OK = 0
@@ -29,6 +32,12 @@ class Status(enum.IntEnum):
     INVALID_INPUT = 100
     NOT_CONVERGED = 101
     NO_COMPARISONS = 102
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Status | None":
+        """Take a result's `status` as it comes, in an array with no axes."""
+        item = getattr(value, "item", None)
+        return cls(item()) if item else None
 
     @property
     def is_error(self) -> bool:
