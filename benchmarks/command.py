@@ -48,7 +48,7 @@ def measure(script: str, *arguments: str) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--method", default="gated")
+    parser.add_argument("--method", default="calibrated")
     parser.add_argument("--queries", type=int, nargs="+", default=[2_000, 1_000_000])
     arguments = parser.parse_args()
 
