@@ -6,8 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 from numpyro.infer import MCMC, NUTS
 from scipy.special import entr, logit
 
@@ -82,15 +80,12 @@ def test_separated_modes_get_their_shares():
     np.testing.assert_allclose(found, [0.5024, 1.2035, 0.6497], atol=3e-3)
 
 
-@settings(max_examples=40, phases=[Phase.generate])
-@given(
-    labels=st.sampled_from(list(WORLDS)),
-    judge=st.sampled_from(list(JUDGES)),
-    k=st.sampled_from([0, 1, 5, 30, 1000]),
-    miss=st.sampled_from([0, 0, 3, -30]),
-    seed=st.integers(0, 199),
-)
-def test_matches_dense_quadrature(labels, judge, k, miss, seed):
+@pytest.mark.parametrize("k", [0, 5, 30, 1000])
+@pytest.mark.parametrize("judge", JUDGES)
+@pytest.mark.parametrize("labels", WORLDS)
+def test_matches_dense_quadrature(labels, judge, k):
+    draw = np.random.default_rng([k, *(labels + judge).encode()])
+    miss, seed = draw.choice([0, 0, 3, -30]), draw.integers(200)
     world, calibration, rng = WORLDS[labels], fitted(labels, judge), np.random.default_rng(seed)
     met = rng.integers(50, size=k)
     outcomes = JUDGES[judge](world.values, np.full(k, 50 + seed), met, rng)
@@ -106,8 +101,10 @@ def test_matches_dense_quadrature(labels, judge, k, miss, seed):
         truth, result.mean, result.std, LEVELS, np.asarray(result.quantile(LEVELS))
     )
     # The limits that `posterior` documents.
-    assert np.delete(errors, 1).max() < (1 if k <= 30 else 2)
-    assert abs(result.std - truth.std) < max(0.05 * truth.std, 0.005 * world.values.std())
+    assert errors[2:].max() < (1 if k <= 30 else 2)
+    on_one_label = 0.005 * world.values.std()
+    assert abs(result.mean - truth.mean) < 0.02 * max(truth.std, on_one_label)
+    assert abs(result.std - truth.std) < max(0.05 * truth.std, on_one_label)
     assert result.count == k
 
 

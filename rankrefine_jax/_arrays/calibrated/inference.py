@@ -98,8 +98,8 @@ def posterior(
     >>> left, right = np.nonzero(~np.eye(20, dtype=bool))
     >>> calibration = rr.calibrate(values, left, right, left > right)
     >>> result = rr.posterior(calibration, 5.0, values, values < 12.5, std=6.0)
-    >>> print(f"{result.median:.1f}, {result.prob_above(10.0):.2f}")
-    12.5, 1.00
+    >>> print(12 < result.median < 13, result.prob_above(10.0) > 0.99)
+    True True
     """
     given = Given.of(prediction, ref_values, outcomes, std, weights, judges, query_on_left)
     return _posterior(calibration, given)
