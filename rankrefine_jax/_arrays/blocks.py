@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from rankrefine_jax._arrays.inputs import Shape
@@ -20,6 +21,7 @@ Result = TypeVar("Result")
 _BLOCK_ELEMENTS = 2**14
 # XLA does not vectorise a loop that its threads cannot share evenly.
 _ALIGNMENT = 96
+TRUSTED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class Block(NamedTuple):
@@ -37,12 +39,30 @@ class Block(NamedTuple):
         """The block's part, `(size, k)`, of each array that broadcasts to `(*batch, k)`."""
         return jax.tree.map(self._rows, tree)
 
+    def column(self, tree: Any, index: int) -> Any:
+        """One column of `of_comparisons(tree)`, cut out directly so that no block is copied."""
+
+        def cut(array: Array) -> Array:
+            if array.shape[:-1] != self.batch:
+                return self._rows(array[..., index : index + 1])[:, 0]
+            flat, corner = (
+                array.reshape(-1, array.shape[-1]),
+                (jnp.int32(self.start), np.int32(index)),
+            )
+            return lax.dynamic_slice(
+                flat, corner, (self.size, 1), allow_negative_indices=False
+            ).reshape(-1)
+
+        return jax.tree.map(cut, tree)
+
     def _rows(self, array: Array) -> Array:
         rows, k = math.prod(array.shape[:-1]), array.shape[-1]
         if self.size == 0:
             return jnp.zeros((0, k), array.dtype)
         if rows == math.prod(self.batch):
-            return lax.dynamic_slice_in_dim(array.reshape(rows, k), self.start, self.size)
+            return lax.dynamic_slice_in_dim(
+                array.reshape(rows, k), self.start, self.size, allow_negative_indices=False
+            )
         return take_rows(array, self.batch, self.start + jnp.arange(self.size, dtype=jnp.int32))
 
 
@@ -96,7 +116,9 @@ def map_blocks(function: Callable[[Block], Result], batch: Shape, largest: int) 
     def store(number: Array, results: Result) -> Result:
         # The last block steps back to end with the batch, so that all blocks have one shape.
         start = jnp.minimum(number * size, total - size).astype(jnp.int32)
-        write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+        write = functools.partial(
+            lax.dynamic_update_slice_in_dim, start_index=start, axis=0, allow_negative_indices=False
+        )
         return jax.tree.map(write, results, run_block(start))
 
     if blocks == 1:

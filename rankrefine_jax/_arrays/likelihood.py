@@ -18,6 +18,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import erfc, log_ndtr
 
+from rankrefine_jax._arrays.fusion import inline
+
 Link = Literal["logistic", "probit"]
 
 
@@ -83,8 +85,8 @@ def _win_score(gap: Array, link: Link) -> Array:
 @jax.custom_jvp
 def _sigmoids(gap: Array) -> tuple[Array, Array]:
     """`s(gap)` and `s(-gap)` from one exponential, neither by subtraction from 1."""
-    odds = jnp.exp(-jnp.abs(gap))
-    likely = 1 / (1 + odds)
+    odds = inline(jnp.exp(-jnp.abs(gap)))
+    likely = inline(1 / (1 + odds))
     unlikely = odds * likely
     return jnp.where(gap > 0, likely, unlikely), jnp.where(gap > 0, unlikely, likely)
 

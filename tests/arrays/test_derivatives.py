@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rankrefine_jax as rr
-from rankrefine_jax._arrays.paper.solver.batches import LEAST_FOR_SWEEPS
+from rankrefine_jax._arrays.paper.solver.batches import LEAST_FOR_SHORTCUTS
 from tests.arrays.bisection import solve
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -47,7 +47,7 @@ def dot(left, right):
 
 
 @pytest.mark.parametrize(
-    ("n", "link"), [(3, "logistic"), (3, "probit"), (LEAST_FOR_SWEEPS + 1, "logistic")]
+    ("n", "link"), [(3, "logistic"), (3, "probit"), (LEAST_FOR_SHORTCUTS + 1, "logistic")]
 )
 def test_forward_and_reverse_match_differences_of_bisection(n, link):
     problem = ordinary_problem(n)

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rankrefine_jax as rr
-from rankrefine_jax._arrays.paper.solver.batches import LEAST_FOR_SWEEPS
+from rankrefine_jax._arrays.paper.solver.batches import LEAST_FOR_SHORTCUTS, LEAST_FOR_SWEEPS
 from tests.arrays.bisection import errors, random_problem
 
-LARGE = LEAST_FOR_SWEEPS + 53
+MEDIUM, LARGE = LEAST_FOR_SWEEPS + 53, LEAST_FOR_SHORTCUTS + 53
 
 
 def against_zeros(prediction, std, wins, temperature):
@@ -65,6 +65,8 @@ def test_opposite_wrong_answers_leave_the_tails_to_decide():
         (LARGE, 4, "float32", "logistic", {"extras": True}),
         (LARGE, 4, "float32", "logistic", {"shared": True}),
         (LARGE, 4, "float64", "logistic", {}),
+        (LARGE, 4, "float64", "logistic", {"shared": True}),
+        (MEDIUM, 4, "float32", "logistic", {"extras": True}),
     ],
 )
 @settings(max_examples=4)
@@ -80,9 +82,24 @@ def test_agrees_with_bisection(n, k, dtype, link, options, seed):
     assert np.max(errors(refined, problem, link)) <= 1
 
 
-def test_a_large_batch_with_many_comparisons_agrees_with_bisection():
-    problem = random_problem(0, LARGE, 45, "float32")
+@pytest.mark.parametrize(
+    ("n", "k", "shared"), [(LARGE, 32, False), (LARGE, 45, True), (MEDIUM, 600, False)]
+)
+def test_a_large_batch_with_many_comparisons_agrees_with_bisection(n, k, shared):
+    problem = random_problem(0, n, k, "float32", shared=shared)
     assert np.max(errors(rr.refine(**problem), problem)) <= 1
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_one_step_settles_nearly_all_ordinary_queries(shared):
+    rng = np.random.default_rng(0)
+    truth, error = rng.standard_normal((2, LARGE), "float32")
+    ref_values = rng.standard_normal(4 if shared else (LARGE, 4), "float32")
+    outcomes = np.float32(truth[:, None] + rng.logistic(size=(LARGE, 4)) > ref_values)
+    std = np.full_like(truth, 0.6)
+    temperature = np.float32(1) if shared else np.ones_like(truth)
+    refined = rr.refine(truth + std * error, std, ref_values, outcomes, temperature=temperature)
+    assert np.mean(refined.iterations == 1) > 0.99
 
 
 @pytest.mark.parametrize(
@@ -103,7 +120,7 @@ def test_a_large_batch_with_many_comparisons_agrees_with_bisection():
         ("weights", np.inf),
     ],
 )
-@pytest.mark.parametrize("n", [40, LARGE])
+@pytest.mark.parametrize("n", [40, MEDIUM, LARGE])
 def test_an_invalid_row_gets_a_status_and_changes_no_other(n, name, bad):
     problem = random_problem(1, n, 4, "float32", extras=True)
     spoiled = np.arange(n) % 3 == 0
@@ -161,7 +178,7 @@ def test_weight_0_removes_a_comparison_whatever_it_holds():
     assert (removed.status, removed.count) == (0, 1)
 
 
-@pytest.mark.parametrize("n", [200, 1100])
+@pytest.mark.parametrize("n", [200, 300, 2100])
 def test_leading_axes_broadcast(n):
     rng = np.random.default_rng(0)
     problem = {

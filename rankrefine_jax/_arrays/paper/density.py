@@ -142,11 +142,17 @@ def check_shapes(query: Query, comparisons: Comparisons) -> tuple[Query, Compari
 def mask_query(query: Query, dtype: np.dtype) -> tuple[Query, Array]:
     """Cast queries, put harmless numbers in the invalid ones, and say which were valid."""
     query = jax.tree.map(lambda x: x.astype(dtype), query)
+    valid = is_valid(query)
+    return jax.tree.map(lambda x: jnp.where(valid, x, 1), query), valid
+
+
+def is_valid(query: Query) -> Array:
+    """Whether each query's own numbers are in range."""
     valid = jnp.isfinite(query.prediction) & (query.std >= 0) & jnp.isfinite(query.std)
     valid &= inputs.is_positive(query.temperature)
     if query.prior is not None:
         valid &= jnp.isfinite(query.prior[0]) & inputs.is_positive(query.prior[1])
-    return jax.tree.map(lambda x: jnp.where(valid, x, 1), query), valid
+    return valid
 
 
 def fold_prior(query: Query) -> Gaussian:
@@ -169,10 +175,15 @@ def rank_terms(y: Array, masked: Masked, temperature: Array, link: Link) -> tupl
     `y` and `temperature` have the shape of the batch. Divide the results by `temperature` and by
     its square for the log-likelihood's slope and the ranking's information.
     """
+    plateau, remainder, curvature = (
+        term.sum(axis=-1) for term in comparison_terms(y, masked, temperature, link)
+    )
+    return plateau + remainder, curvature
+
+
+def comparison_terms(y: Array, masked: Masked, temperature: Array, link: Link) -> list[Array]:
+    """Each comparison's weighted score, in its two parts, and curvature."""
     gaps = (y[..., None] - masked.ref_values) / temperature[..., None]
     plateau, remainder = likelihood.score_parts(gaps, masked.outcomes, link)
     curvature = likelihood.curvature(gaps, masked.outcomes, link)
-    plateau, remainder, curvature = (
-        jnp.sum(masked.weights * term, axis=-1) for term in (plateau, remainder, curvature)
-    )
-    return plateau + remainder, curvature
+    return [masked.weights * term for term in (plateau, remainder, curvature)]

@@ -1,6 +1,7 @@
 """How `refine` finds its modes.
 
-`newton` converges on any valid query. Large batches first try `sweeps` or `table`, which are many
-times cheaper and accept an answer only if its error bound allows; `batches` hands the rest to
-`newton`. `implicit` supplies the derivatives, whichever of them found the mode.
+`newton` converges on any valid query. Large batches first try a guess (`start`) and a step
+(`series`) that is many times cheaper, and accepted only if its error bound allows. The step's sums
+come from `sweeps`, `fused` or `table`, whichever suits the shapes; `batches` chooses, and hands the
+rest to `newton`. `implicit` supplies the derivatives, whichever of them found the mode.
 """

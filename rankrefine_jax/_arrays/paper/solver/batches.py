@@ -2,107 +2,141 @@
 
 import functools
 import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rankrefine_jax._arrays import blocks, inputs
+from rankrefine_jax._arrays import blocks, fusion, inputs
 from rankrefine_jax._arrays.blocks import Block
 from rankrefine_jax._arrays.inputs import Comparisons
 from rankrefine_jax._arrays.likelihood import Link
 from rankrefine_jax._arrays.paper import density
 from rankrefine_jax._arrays.paper.density import Query
-from rankrefine_jax._arrays.paper.solver import newton, sweeps, table
+from rankrefine_jax._arrays.paper.solver import fused, newton, sweeps, table, tally
 from rankrefine_jax._arrays.paper.solver.newton import Solution
+from rankrefine_jax._arrays.paper.solver.series import Anchor
+from rankrefine_jax._arrays.stragglers import redo_rows
 
-# Below this many queries, the cheap solvers cannot repay their compilation.
-LEAST_FOR_SWEEPS = 2048
+# Below these many queries, sweeps, and then their quicker forms, do not repay their compilation.
+LEAST_FOR_SWEEPS, LEAST_FOR_SHORTCUTS = 512, 4096
 # Comparisons in a block: enough for XLA to share a sweep among threads, and still in cache.
-SWEEP_ELEMENTS = 2**19
-# `newton` runs a block for as long as its slowest query needs, so its blocks are small.
+BLOCK_ELEMENTS = 2**21
+_RETRY_ELEMENTS = 2**13
+# `newton` runs for as long as its slowest query needs, so it takes few at a time.
 _NEWTON_ELEMENTS = 2**12
+_MOST_STEPS = 6
+
+
+class _Draft(NamedTuple):
+    state: Array  # see `series.step`
+    n_used: Array
+    iterations: Array
+    status: Array
+
+
+def is_unrolled(comparisons: Comparisons) -> bool:
+    """Whether sums over these comparisons are best spelled out."""
+    is_short = 0 < comparisons.outcomes.shape[-1] <= tally.FEW
+    return is_short and math.prod(comparisons.batch) >= LEAST_FOR_SHORTCUTS
 
 
 def solve(query: Query, comparisons: Comparisons, link: Link) -> Solution:
     """The solution for every query. Not differentiable: see `implicit`."""
     dtype = inputs.working_dtype(inputs.float_dtype(query, comparisons))
     batch, k = comparisons.batch, comparisons.outcomes.shape[-1]
-    newton_size = max(8, _NEWTON_ELEMENTS // max(k, 16))
+
+    def rows_in(elements: int) -> int:
+        return max(8, elements >> (max(k, 32) - 1).bit_length())
 
     def by_newton(block: Block) -> Solution:
         rows = block.of_queries(query), block.of_comparisons(comparisons)
         return newton.solve(*rows, link, dtype)
 
     if link != "logistic" or k == 0 or math.prod(batch) < LEAST_FOR_SWEEPS:
-        return blocks.map_blocks(by_newton, batch, newton_size)
-
-    def finish(index: Array, guess: Array) -> Solution:
-        take = functools.partial(blocks.take_rows, batch=batch, index=index)
-        queries = jax.tree.map(lambda x: take(x[..., None])[:, 0], query)
-        return newton.solve(queries, jax.tree.map(take, comparisons), link, dtype, guess)
+        return blocks.map_blocks(by_newton, batch, rows_in(_NEWTON_ELEMENTS))
 
     shared = _shared_table(query, comparisons, dtype)
 
     def by_stages(block: Block) -> Solution:
-        draft = _draft(block, query, comparisons, shared, dtype)
+        def improve(rows: Array, draft: _Draft) -> _Draft:
+            take: Any = functools.partial(blocks.take_rows, batch=batch, index=block.start + rows)
+            queries = jax.tree.map(lambda x: take(x[..., None])[:, 0], query)
+            return _next_draft(queries, jax.tree.map(take, comparisons), draft, dtype)
 
-        def waiting(solution: Solution) -> Array:
-            return jnp.isnan(solution.std) & (solution.status == 0)
+        draft = _first_draft(block, _anchor(block.of_queries(query), dtype), comparisons, shared)
+        draft = redo_rows(improve, draft, _is_next, rows_in(_RETRY_ELEMENTS))
+        state, n_used, iterations, status = draft
+        return Solution(state.real, state.imag, status, n_used, iterations)
 
-        def finish_some(solution: Solution) -> Solution:
-            # With too few waiting to fill the buffer, repeat the first.
-            chosen, rows = lax.top_k(
-                waiting(solution).astype(jnp.float32), min(newton_size, block.size)
-            )
-            rows = jnp.where(chosen > 0, rows, lax.optimization_barrier(rows)[0])
-            found = finish(block.start + rows, solution.value[rows])
-            found = found._replace(iterations=found.iterations + solution.iterations[rows])
-            return jax.tree.map(lambda old, new: old.at[rows].set(new), solution, found)
+    return blocks.map_blocks(by_stages, batch, rows_in(BLOCK_ELEMENTS))
 
-        # Adding zeros gives each field the devices of all the inputs, as `shard_map` requires.
-        draft = jax.tree.map(lambda x: x + jnp.zeros_like(draft.std, x.dtype), draft)
-        return lax.while_loop(lambda solution: waiting(solution).max(), finish_some, draft)
 
-    return blocks.map_blocks(by_stages, batch, max(newton_size, SWEEP_ELEMENTS // max(k, 16)))
+def _anchor(query: Query, dtype: np.dtype) -> Anchor:
+    """An invalid query gets NaN for a mean, which no step then settles."""
+    query = jax.tree.map(lambda x: x.astype(dtype), query)
+    mean, std = density.fold_prior(query)
+    return Anchor(jnp.where(density.is_valid(query), mean, jnp.nan), std, query.temperature)
 
 
 def _shared_table(query: Query, comparisons: Comparisons, dtype: np.dtype) -> table.Table | None:
-    """A table, if the shapes say that all queries can share one. In float64 it is too coarse."""
-    shared = math.prod(comparisons.ref_values.shape[:-1]) == 1 and query.temperature.size == 1
-    small = comparisons.outcomes.shape[-1] <= 2048
-    if not (shared and small and comparisons.weights is None and dtype == np.float32):
+    """A table, if the shapes say that all queries can share one, and are enough to repay it."""
+    is_shared = math.prod(comparisons.ref_values.shape[:-1]) == 1 and query.temperature.size == 1
+    is_repaid = math.prod(comparisons.batch) >= LEAST_FOR_SHORTCUTS
+    is_small = comparisons.outcomes.shape[-1] <= 2048
+    if not (is_shared and is_repaid and is_small and comparisons.weights is None):
         return None
     ref_values = comparisons.ref_values.astype(dtype).reshape(-1)
     return table.build(ref_values, query.temperature.astype(dtype).reshape(()))
 
 
-def _draft(
-    block: Block,
-    query: Query,
-    comparisons: Comparisons,
-    shared: table.Table | None,
-    dtype: np.dtype,
-) -> Solution:
-    """A block's solution by the cheap solvers, with NaN for the std where they are not certain."""
-    query, valid = density.mask_query(block.of_queries(query), dtype)
-    prior, temperature = density.fold_prior(query), query.temperature
-    constant = functools.partial(jnp.full, block.size, dtype=jnp.int32)
+def _first_draft(
+    block: Block, anchor: Anchor, comparisons: Comparisons, shared: table.Table | None
+) -> _Draft:
+    """One step for every query of the block, by the cheapest solver that applies to it."""
+    if shared is not None:
+        looked_up = table.first_steps(anchor, shared, block.of_comparisons(comparisons.outcomes))
+        complete = jnp.full_like(looked_up, comparisons.outcomes.shape[-1], jnp.int32)
 
-    def by_sweeps() -> Solution:
-        value, std, count = sweeps.attempt(prior, temperature, block.of_comparisons(comparisons))
-        return Solution(value, std, constant(0), count, constant(sweeps.SWEEPS[dtype.itemsize]))
+        def with_sweeps() -> tuple[Array, Array]:
+            state, n_used = sweeps.first_step(anchor, block.of_comparisons(comparisons))
+            choose: Any = functools.partial(jnp.where, jnp.isnan(looked_up.real))
+            return choose(state, looked_up), choose(n_used, complete)
 
-    if shared is None:
-        draft = by_sweeps()
+        is_needed = fusion.any_of(jnp.isnan(looked_up.real))
+        state, n_used = lax.cond(is_needed, with_sweeps, lambda: (looked_up, complete))
+    elif is_unrolled(comparisons):
+        state, n_used = fused.first_step(anchor, block, comparisons)
     else:
-        outcomes = block.of_comparisons(comparisons.outcomes)
-        value, std, applies = table.attempt(shared, prior, temperature, outcomes)
-        zero = jnp.zeros_like(std, jnp.int32)
-        looked_up = Solution(value, std, zero, zero + outcomes.shape[-1], zero + 1)
-        choose = functools.partial(jnp.where, applies)
-        draft = lax.cond(
-            applies.all(), lambda: looked_up, lambda: jax.tree.map(choose, looked_up, by_sweeps())
-        )
-    return draft._replace(std=jnp.where(valid, draft.std, jnp.nan))
+        state, n_used = sweeps.first_step(anchor, block.of_comparisons(comparisons))
+    zero = jnp.zeros_like(state, jnp.int32)
+    return _Draft(state, zero + n_used, zero + 1, zero)
+
+
+def _next_draft(query: Query, columns: Comparisons, draft: _Draft, dtype: np.dtype) -> _Draft:
+    """Take a few of the queries that `_is_next` chose a stage further."""
+    point = draft.state.real
+
+    def by_sweep() -> _Draft:
+        state = sweeps.next_step(_anchor(query, dtype), columns, point)
+        return draft._replace(state=state, iterations=draft.iterations + 1)
+
+    def by_newton() -> _Draft:
+        value, std, status, n_used, steps = newton.solve(query, columns, "logistic", dtype, point)
+        found = _Draft(lax.complex(value, std), n_used, draft.iterations + steps, status)
+        return fusion.together(found)
+
+    return lax.cond(fusion.any_of(_may_settle(draft)), by_sweep, by_newton)
+
+
+def _is_next(draft: _Draft) -> Array:
+    """The queries that another sweep may settle or, once there are none, all that are unsolved."""
+    is_unsolved = ~jnp.isfinite(draft.state.imag) & (draft.status == 0)
+    return jnp.where(fusion.any_of(_may_settle(draft)), _may_settle(draft), is_unsolved)
+
+
+def _may_settle(draft: _Draft) -> Array:
+    is_lost = jnp.isnan(draft.state.real) | (draft.iterations >= _MOST_STEPS)
+    return jnp.isnan(draft.state.imag) & ~is_lost

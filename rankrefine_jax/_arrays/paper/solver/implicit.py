@@ -8,7 +8,6 @@ The rule below differentiates these, and is itself differentiable, so every orde
 """
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -17,12 +16,13 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from rankrefine_jax._arrays import blocks, inputs, likelihood
+from rankrefine_jax._arrays import blocks, fusion, inputs, likelihood
+from rankrefine_jax._arrays.fusion import inline
 from rankrefine_jax._arrays.inputs import Comparisons
 from rankrefine_jax._arrays.likelihood import Link
 from rankrefine_jax._arrays.paper import density
 from rankrefine_jax._arrays.paper.density import Query
-from rankrefine_jax._arrays.paper.solver import batches, fusion
+from rankrefine_jax._arrays.paper.solver import batches
 from rankrefine_jax._arrays.paper.solver.newton import Solution
 
 
@@ -51,19 +51,19 @@ def _solve_jvp(link: Link, primals: Any, tangents: Any) -> tuple[Solution, Solut
     value = jnp.where(solved, solution.value, 1)
     _, (d_score, d_curvature) = _jvp(totals, comparisons, d_comparisons)
     score, score_stretch, curvature_shift, curvature_stretch, curvature = _sensitivities(
-        value, temperature, comparisons, link
+        solution.value, temperature, comparisons, link
     )
 
     uncertain = solved & (std > 0)
     safe_std = jnp.where(uncertain, std, 1)
-    shrink = jnp.where(uncertain, solution.std, 1) / safe_std
+    shrink = inline(jnp.where(uncertain, solution.std, 1) / safe_std)
     share = shrink * shrink  # The regressor's share of the posterior's precision.
-    ratio = std / temperature
+    ratio = inline(std / temperature)
     narrowed = shrink * ratio
-    d_stretch = -d_temperature / temperature  # The relative change in every gap.
+    d_stretch = inline(-1 / temperature) * d_temperature  # The relative change in every gap.
 
     # `q S` is also `(value - mean) / std`. Each form is accurate where the other cancels.
-    pull = share * ratio * score + (1 - share) * (value - mean) / safe_std
+    pull = share * ratio * score + inline((1 - share) * (value - mean) / safe_std)
     d_value = share * (d_mean + pull * (2 * d_std + std * d_stretch))
     d_value += narrowed * narrowed * temperature * (d_score + score_stretch * d_stretch)
 
@@ -82,17 +82,21 @@ def _sensitivities(
     """`S`, its rate as all gaps stretch, the rates of `C` as they shift and stretch, and `C`.
 
     They come from three separate passes, so that the compiler drops those that a loss has no use
-    for: one that ignores the refined std needs the first at most.
+    for: one that ignores the refined std needs the first at most. A NaN `value` gives zeros.
     """
 
     def gaps(query: tuple[Array, Array], column: Comparisons) -> tuple[Array, Array, Array]:
-        ref_value, outcome, weight = inputs.mask(column, value.dtype)[0]
-        gap = (query[0] - ref_value) / query[1]
-        return (
-            jnp.where(jnp.isfinite(gap), gap, 0),
-            outcome,
-            jnp.where(jnp.isfinite(gap), weight, 0),
+        if column.weights is not None:
+            column = Comparisons(*inputs.mask(column, value.dtype)[0])
+        point, rate = query
+        offset, outcome = (
+            point - column.ref_values.astype(rate.dtype),
+            column.outcomes.astype(rate.dtype),
         )
+        is_used = ~jnp.isnan(outcome) & jnp.isfinite(offset * rate)
+        weight = is_used.astype(rate.dtype) if column.weights is None else column.weights
+        offset, outcome, weight = (jnp.where(is_used, x, 0) for x in (offset, outcome, weight))
+        return offset * rate, outcome, weight
 
     def of_score(query: tuple[Array, Array], column: Comparisons) -> tuple[Array, ...]:
         gap, outcome, weight = gaps(query, column)
@@ -108,17 +112,21 @@ def _sensitivities(
         gap, outcome, weight = gaps(query, column)
         return (weight * likelihood.curvature(gap, outcome, link),)
 
-    fused = link == "logistic" and math.prod(comparisons.batch) >= batches.LEAST_FOR_SWEEPS
-    sums = fusion.sums if fused else fusion.plain_sums
+    k = comparisons.outcomes.shape[-1]
 
     def total(terms: Any) -> Array:
         def run(block: blocks.Block) -> Array:
-            rows = block.of_queries((value, temperature)), block.of_comparisons(comparisons)
-            totals = sums(terms, *rows)
-            return fusion.pack(*totals) if len(totals) == 2 else totals[0]
+            query = block.of_queries((value, temperature))
+            query = query[0], inline(1 / query[1])
+            if link == "logistic" and batches.is_unrolled(comparisons):
+                columns = (block.column(comparisons, j) for j in range(k))
+                totals = fusion.unrolled_sums(functools.partial(terms, query), columns)
+            else:
+                each = terms([x[:, None] for x in query], block.of_comparisons(comparisons))
+                totals = [term.sum(axis=-1) for term in each]
+            return fusion.stored(fusion.pack(*totals) if len(totals) == 2 else totals[0])
 
-        size = batches.SWEEP_ELEMENTS // max(comparisons.outcomes.shape[-1], 16)
-        return blocks.map_blocks(run, comparisons.batch, size)
+        return blocks.map_blocks(run, comparisons.batch, batches.BLOCK_ELEMENTS // max(k, 32))
 
     scores, rates = total(of_score), total(of_curvature_rate)
     return scores.real, scores.imag, rates.real, rates.imag, total(of_curvature)

@@ -1,71 +1,57 @@
-"""A closed-form start and a fixed number of Taylor steps, which settle most ordinary queries."""
-
-import math
+"""A closed-form start and sweeps over the comparisons, for any `k`."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from rankrefine_jax._arrays import fusion
 from rankrefine_jax._arrays.inputs import Comparisons
-from rankrefine_jax._arrays.paper.density import Gaussian
-from rankrefine_jax._arrays.paper.solver import fusion, taylor
+from rankrefine_jax._arrays.paper.solver import series, start, tally
+from rankrefine_jax._arrays.paper.solver.series import Anchor
+from rankrefine_jax._arrays.paper.solver.tally import Tally
 
-# By the size of a float. Fixed, so that how a query is solved never depends on its neighbours.
-SWEEPS = {4: 2, 8: 3}
-
-
-def attempt(prior: Gaussian, temperature: Array, comparisons: Comparisons) -> tuple[Array, ...]:
-    """Modes, stds and counts for a block. The std is NaN where the mode is not certain."""
-
-    def sweep(_: Array, state: Array) -> Array:
-        def terms(query: tuple[Array, Array], column: Comparisons) -> tuple[Array, ...]:
-            point, half_rate = query
-            ref_value, outcome, weight = _asked(column, point)
-            return *taylor.terms((point - ref_value) * half_rate, outcome, weight), weight
-
-        # Or XLA would move the masking out of the loop, and store every masked column.
-        state, columns = lax.optimization_barrier((state, comparisons))
-        *sums, total = fusion.sums(terms, (state.real, 0.5 / temperature), columns)
-        expansion = taylor.Expansion(*sums)
-        return fusion.pack(*taylor.step(state.real, expansion, total, prior, temperature))
-
-    first = _start(prior, temperature, comparisons)
-    last = lax.fori_loop(0, SWEEPS[temperature.dtype.itemsize], sweep, first)
-    # Taking `first.imag` directly would let XLA undo the packing, and count in a pass of its own.
-    count = jnp.where(jnp.isnan(last.imag), 0, first).imag
-    return last.real, last.imag, count.astype(jnp.int32)
+# How far from a query, in its std plus its temperature, a reference can pull the first guess.
+_REACH = 64
 
 
-def _start(prior: Gaussian, temperature: Array, comparisons: Comparisons) -> Array:
-    """A first guess, NaN if a comparison is invalid, packed with the count of comparisons.
+def first_step(anchor: Anchor, columns: Comparisons) -> tuple[Array, Array]:
+    """Guess each mode and take a `series.step` from there. Also count the comparisons."""
+    is_used, outcome, weight, unit = _scaled(columns, anchor)
+    offset = jnp.where(is_used, columns.ref_values.astype(unit.dtype) - anchor.mean[:, None], 0)
+    is_sound = (outcome >= 0) & (outcome <= 1) & (weight >= 0) & jnp.isfinite(offset)
+    reach = _REACH * (anchor.std + anchor.temperature)
+    offset = jnp.clip(offset * (1 / reach)[:, None], -1, 1)
+    counted = [x.astype(unit.dtype) for x in (is_used, ~is_sound)]
+    weighted = [weight, weight * outcome, weight * offset, weight * offset * offset]
+    count, faults, total, wins, first, second = fusion.bounded_sums(counted + weighted)
 
-    Together the references act much like one wide sigmoid, which can be inverted. Its estimate is
-    then averaged with the prediction, each by its precision.
-    """
-
-    def terms(mean: Array, column: Comparisons) -> tuple[Array, ...]:
-        ref_value, outcome, weight = _asked(column, mean)
-        wins = jnp.where((outcome >= 0) & (outcome <= 1) & (weight >= 0), weight * outcome, jnp.nan)
-        offset = ref_value - mean
-        used = (weight > 0).astype(mean.dtype)
-        return used, weight, wins, weight * offset, weight * offset * offset
-
-    count, total, wins, first, second = fusion.sums(terms, prior.mean, comparisons)
-    wins, losses = wins + 0.25, total - wins + 0.25  # Finite even for a query that won them all.
-    # The square of the sigmoid's width times `total`. Every root and quotient below is used once.
-    spread = jnp.square(temperature * total) + math.pi / 8 * jnp.abs(second * total - first * first)
-    estimate = first + jnp.sqrt(spread) * jnp.log(wins / losses)
-    doubt = jnp.sqrt(spread * jnp.square(temperature)) / (jnp.square(prior.std) * wins * losses)
-    guess = prior.mean + estimate / (total * (1 + doubt))
-    return fusion.pack(guess, count)
-
-
-def _asked(column: Comparisons, like: Array) -> tuple[Array, Array, Array]:
-    """Mask only what was not asked: any other oddity spoils the sums, and so goes to `newton`."""
-    outcome = column.outcomes.astype(like.dtype)
-    weight = 1 if column.weights is None else column.weights.astype(like.dtype)
-    asked = ~jnp.isnan(outcome)
-    return (
-        jnp.where(asked, column.ref_values.astype(like.dtype), 0),
-        jnp.where(asked, outcome, 0),
-        jnp.where(asked, weight, jnp.zeros_like(outcome)),
+    totals = Tally(
+        count.astype(jnp.int32), unit * total, jnp.where(faults > 0, jnp.nan, unit * wins)
     )
+    centre = fusion.inline(reach * first / total)
+    guess = start.guess(anchor, totals, centre, reach * reach * second / total - centre * centre)
+    return next_step(anchor, columns, guess, totals), totals.n_used
+
+
+def next_step(
+    anchor: Anchor, columns: Comparisons, point: Array, totals: Tally | None = None
+) -> Array:
+    """Sweep over comparisons that are known to be valid, and take a `series.step` from `point`."""
+    is_used, outcome, weight, unit = _scaled(columns, anchor)
+    gap = jnp.where(is_used, point[:, None] - columns.ref_values.astype(unit.dtype), 0)
+    terms = series.terms(gap * (0.5 / anchor.temperature)[:, None], weight)
+    if totals is None:
+        count, *sums = fusion.bounded_sums([jnp.sign(weight), weight, weight * outcome, *terms])
+        totals, sums = Tally(count, unit * sums[0], unit * sums[1]), sums[2:]
+    else:
+        sums = fusion.bounded_sums(terms)
+    rounding = unit * totals.n_used.astype(unit.dtype) * fusion.rounding(gap.shape[-1])
+    return series.step(anchor, totals, point, [unit * x for x in sums], rounding)
+
+
+def _scaled(columns: Comparisons, anchor: Anchor) -> tuple[Array, Array, Array, Array]:
+    """`tally.used`, with the weights as multiples of a query's largest; and that unit."""
+    is_used, outcome, weight = tally.used(columns, anchor.mean.dtype)
+    if columns.weights is None:
+        return is_used, outcome, weight, jnp.ones((), weight.dtype)
+    unit = jnp.abs(weight).max(axis=-1)
+    return is_used, outcome, weight * (1 / unit)[:, None], unit

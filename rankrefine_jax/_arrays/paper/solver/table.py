@@ -1,74 +1,68 @@
 """Queries that share their references and temperature can share the sums over them, too.
 
-The expected number of wins is then one function of the query's value, and a query's outcomes
-matter only through their total. That function is tabulated once, and each mode is looked up.
+The sums are then one function of the query's value, and a query's outcomes matter only through
+their total. That function is tabulated once, and a sweep becomes a look-up.
 """
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from rankrefine_jax._arrays.paper.density import Gaussian
-from rankrefine_jax._arrays.paper.solver import fusion, taylor
+from rankrefine_jax._arrays import fusion
+from rankrefine_jax._arrays.blocks import TRUSTED
+from rankrefine_jax._arrays.paper.solver import series, start, tally
+from rankrefine_jax._arrays.paper.solver.series import Anchor
 
-_LEVELS = 11
-NODES = 2**_LEVELS
+_NODES = 1024
+# In temperatures from the outermost reference, by the size of a float: no sum changes beyond it.
+_MARGIN = {4: 18, 8: 38}
+# The references' spread in temperatures. The first guess needs a further step for each it exceeds.
+_SPREADS = np.array([3.0, 6.0, 12.0, 18.0, 24.0])
 
 
 class Table(NamedTuple):
-    """The expansion, for a query that lost every comparison, at evenly spaced nodes."""
+    """The sums of the series' terms, at evenly spaced nodes."""
 
     origin: Array
     spacing: Array
-    sums: taylor.Expansion
-    covers_references: Array
+    sums: Array  # (nodes, terms)
+    centre: Array
+    variance: Array
+    steps: Array
 
 
 def build(ref_values: Array, temperature: Array) -> Table:
-    """Tabulate references of shape `(k,)`, at nodes close enough for one last Taylor step."""
+    """Tabulate references of shape `(k,)`."""
+    dtype, low, high = ref_values.dtype, ref_values.min(), ref_values.max()
     # A power of two for the spacing, and a multiple of it for the origin, make every node exact.
-    widest = 1.8 * taylor.longest_step(temperature) * temperature
-    spacing = jnp.ldexp(jnp.ones_like(widest), jnp.frexp(widest)[1] - 1)
-    low, high = ref_values.min(), ref_values.max()
-    origin = (jnp.round((low + high) / (2 * spacing)) - NODES // 2) * spacing
-    nodes = origin + spacing * jnp.arange(NODES, dtype=spacing.dtype)
-    half_gaps = (nodes[:, None] - ref_values[None, :]) / (2 * temperature)
-    terms = taylor.terms(half_gaps, jnp.zeros_like(half_gaps), jnp.ones_like(half_gaps))
-    sums = taylor.Expansion(*(term.sum(axis=-1) for term in terms))
-    return Table(origin, spacing, sums, high - low < 0.8 * NODES * spacing)
+    least = (high - low + 2 * _MARGIN[dtype.itemsize] * temperature) / (_NODES - 4)
+    spacing = jnp.exp2(jnp.ceil(jnp.log2(least)))
+    spacing = lax.reduce_precision(spacing, jnp.finfo(dtype).nexp, 1)
+    origin = (jnp.round((low + high) / (2 * spacing)) - _NODES // 2) * spacing
+    nodes = origin + spacing * jnp.arange(_NODES, dtype=dtype)
+    terms = series.terms((nodes[:, None] - ref_values[None]) * (0.5 / temperature))
+
+    # With nodes too far apart to step between, or closer than floats are, it serves no query.
+    is_usable = (spacing <= temperature) & (jnp.abs(origin) * jnp.finfo(dtype).eps < spacing / 4)
+    centre, variance = jnp.where(is_usable, ref_values.mean(), jnp.nan), ref_values.var()
+    steps = dtype.itemsize // 4 + jnp.sum(variance > (_SPREADS.astype(dtype) * temperature) ** 2)
+    return Table(origin, spacing, jnp.stack(fusion.bounded_sums(terms), 1), centre, variance, steps)
 
 
-def attempt(
-    table: Table, prior: Gaussian, temperature: Array, outcomes: Array
-) -> tuple[Array, Array, Array]:
-    """Modes, stds (NaN where the mode is not certain), and which queries the table applies to."""
+def first_steps(anchor: Anchor, table: Table, outcomes: Array) -> Array:
+    """Guess each mode and take `series.step`s. The point is NaN if the table does not apply."""
+    totals, k = tally.of_complete(outcomes.astype(table.origin.dtype)), outcomes.shape[-1]
 
-    def wins_or_nan(_: None, column: Array) -> tuple[Array]:
-        outcome = column.astype(temperature.dtype)
-        return (jnp.where((outcome >= 0) & (outcome <= 1), outcome, jnp.nan),)
+    def step(_: Array, state: Array) -> Array:
+        nearest = jnp.floor((state.real - table.origin) * (1 / table.spacing) + 0.5)
+        row = jnp.clip(nearest.astype(jnp.int32), 0, _NODES - 1)
+        columns = range(table.sums.shape[1])
+        sums = [fusion.inline(table.sums.at[row, j].get(**TRUSTED)) for j in columns]
+        node = table.origin + table.spacing * nearest
+        own = lax.optimization_barrier((anchor, totals, state))  # Or XLA stores what is invariant.
+        return series.step(own[0], own[1], node, sums, k * fusion.rounding(k))
 
-    (wins,) = fusion.sums(wins_or_nan, None, outcomes)
-    pull = 2 * temperature / jnp.square(prior.std)
-
-    def look_up(column: Array, node: Array) -> Array:
-        return column.at[node].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-    def position(node: Array) -> Array:
-        return table.origin + table.spacing * node.astype(wins.dtype)
-
-    # Bisect on the slope midway between neighbours, to end at the node nearest the mode.
-    midway = (table.sums.surplus + jnp.roll(table.sums.surplus, 1)) / 2
-
-    def halve(level: Array, node: Array) -> Array:
-        probe = node + (NODES // 2 >> level).astype(node.dtype)
-        offset = prior.mean - position(probe) + table.spacing / 2
-        return jnp.where(look_up(midway, probe) + 2 * wins + pull * offset > 0, probe, node)
-
-    first = jnp.zeros_like(wins + pull + table.origin, jnp.int32)
-    node = lax.fori_loop(0, _LEVELS, halve, first)
-    sums = taylor.Expansion(*(look_up(column, node) for column in table.sums))
-    sums = sums._replace(surplus=sums.surplus + 2 * wins)
-    total = jnp.full_like(wins, outcomes.shape[-1])
-    value, std = taylor.step(position(node), sums, total, prior, temperature)
-    return value, std, table.covers_references & ~jnp.isnan(wins)
+    guess = start.guess(anchor, totals, table.centre - anchor.mean, table.variance)
+    return lax.fori_loop(0, table.steps, step, lax.complex(guess, guess))
