@@ -18,7 +18,7 @@ from rankrefine_jax._arrays.inputs import Shape
 
 Result = TypeVar("Result")
 
-_BLOCK_ELEMENTS = 2**14
+BLOCK_ELEMENTS = 2**14
 # XLA does not vectorise a loop that its threads cannot share evenly.
 _ALIGNMENT = 96
 TRUSTED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -63,10 +63,16 @@ class Block(NamedTuple):
             return lax.dynamic_slice_in_dim(
                 array.reshape(rows, k), self.start, self.size, allow_negative_indices=False
             )
-        return take_rows(array, self.batch, self.start + jnp.arange(self.size, dtype=jnp.int32))
+        return _take_rows(array, self.batch, self.start + jnp.arange(self.size, dtype=jnp.int32))
 
 
-def take_rows(array: Array, batch: Shape, index: Array) -> Array:
+def take(per_query: Any, per_comparison: Any, batch: Shape, index: Array) -> tuple[Any, Any]:
+    """What a `Block` gives of two pytrees, for any rows of the flattened batch."""
+    queries = jax.tree.map(lambda x: _take_rows(x[..., None], batch, index)[:, 0], per_query)
+    return queries, jax.tree.map(lambda x: _take_rows(x, batch, index), per_comparison)
+
+
+def _take_rows(array: Array, batch: Shape, index: Array) -> Array:
     """Rows of `array` as if it were broadcast to `(*batch, k)` and flattened to two axes."""
     rows, k = math.prod(array.shape[:-1]), array.shape[-1]
     if rows == 1:
@@ -77,13 +83,19 @@ def take_rows(array: Array, batch: Shape, index: Array) -> Array:
     return array.reshape(rows, k).at[index].get(mode="clip", wrap_negative_indices=False)
 
 
+def total_queries(batch: Shape) -> int:
+    """Under `shard_map`, those on all devices, so that sharding never changes which solver runs."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return math.prod(batch) * math.prod(mesh.shape[axis] for axis in mesh.manual_axes)
+
+
 def map_queries(
     function: Callable[[Any, Any], Result],
     batch: Shape,
     per_query: Any,
     per_comparison: Any,
     *,
-    width: int | None = None,
+    block: int | None = None,
 ) -> Result:
     """Call `function(per_query, per_comparison)` for each query, and stack the results to `batch`.
 
@@ -93,17 +105,17 @@ def map_queries(
         per_query: a pytree of arrays that broadcast to `batch`.
         per_comparison: a pytree of arrays with one more axis, last. One that all queries share is
             never copied for each.
-        width: the elements in one query's largest intermediate, which sets the block's size; by
-            default the longest last axis in `per_comparison`.
+        block: about how many queries to take at once; by default, as many as suit their `k`.
     """
-    if width is None:
-        width = max((leaf.shape[-1] for leaf in jax.tree.leaves(per_comparison)), default=1)
+    if block is None:
+        k = max((leaf.shape[-1] for leaf in jax.tree.leaves(per_comparison)), default=1)
+        block = BLOCK_ELEMENTS // max(1, k)
 
-    def run_block(block: Block) -> Result:
-        arguments = block.of_queries(per_query), block.of_comparisons(per_comparison)
-        return jax.vmap(function, axis_size=block.size)(*arguments)
+    def run(rows: Block) -> Result:
+        arguments = rows.of_queries(per_query), rows.of_comparisons(per_comparison)
+        return jax.vmap(function, axis_size=rows.size)(*arguments)
 
-    return map_blocks(run_block, batch, _BLOCK_ELEMENTS // max(1, width))
+    return map_blocks(run, batch, block)
 
 
 def map_blocks(function: Callable[[Block], Result], batch: Shape, largest: int) -> Result:

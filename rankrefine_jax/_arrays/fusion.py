@@ -26,6 +26,15 @@ def inline(result: Array) -> Array:
     return lax.reduce_precision(result, floats.nexp, floats.nmant)
 
 
+def neighbours(table: Array, index: Array, width: int = 2) -> list[Array]:
+    """`table[index]`, `table[index + 1]` and so on, by one gather. `index` is clipped to fit."""
+    cut = jax.vmap(
+        lambda start: lax.dynamic_slice(table, [start], [width], allow_negative_indices=False)
+    )
+    runs = cut(index.reshape(-1))
+    return [runs[:, step].reshape(index.shape) for step in range(width)]
+
+
 def pack(first: Array, second: Array) -> Array:
     """Two arrays as one output, for `.real` and `.imag` to part once a loop has stored it."""
     return lax.complex(first, second)
@@ -56,10 +65,15 @@ def reduce_jointly(
     return lax.reduce(list(arrays), zeros, step, (arrays[0].ndim - 1,))
 
 
+def count(flags: Array) -> Array:
+    """`flags.sum(axis=-1)`. XLA would split a long lone reduction into several, and store them."""
+    raised, total = reduce_jointly([flags.astype(jnp.int32), jnp.ones_like(flags, jnp.int32)])
+    return jnp.minimum(raised, total)
+
+
 def any_of(flags: Array) -> Array:
-    """`flags.any()` along the last axis. XLA would split a long lone reduction into several."""
-    raised, lowered = reduce_jointly([flags.astype(jnp.int32), (~flags).astype(jnp.int32)])
-    return raised + lowered > lowered
+    """`flags.any(axis=-1)`, by `count`."""
+    return count(flags) > 0
 
 
 def unrolled_sums(terms: Callable[[Any], Sequence[Array]], columns: Iterable[Any]) -> list[Array]:

@@ -14,7 +14,22 @@ Draft = TypeVar("Draft")
 
 _BITS = 32
 _CLIP: dict[str, Any] = {"mode": "clip", "wrap_negative_indices": False}
-_DROP: dict[str, Any] = _CLIP | {"mode": "drop"}
+
+
+def redo_once(redo: Callable[[Array], Draft], draft: Draft, is_waiting: Array, size: int) -> Draft:
+    """Replace each waiting row of `draft` by what `redo` makes of its number, `size` at a time.
+
+    Each turn searches the whole block, which suits small blocks and costly rows.
+    """
+
+    def redo_some(carry: tuple[Draft, Array]) -> tuple[Draft, Array]:
+        draft, waiting = carry
+        is_chosen, rows = lax.top_k(waiting, min(size, len(waiting)))
+        draft = _store(draft, jnp.where(is_chosen > 0, rows, -1), redo(rows))
+        return draft, waiting.at[rows].set(0)
+
+    first = draft, is_waiting.astype(jnp.float32)
+    return lax.while_loop(lambda carry: fusion.any_of(carry[1] > 0), redo_some, first)[0]
 
 
 def redo_rows(
@@ -23,7 +38,7 @@ def redo_rows(
     is_waiting: Callable[[Draft], Array],
     size: int,
 ) -> Draft:
-    """Replace the waiting rows of `draft`, up to `size` at a time, until none is left.
+    """Go over the waiting rows of `draft`, up to `size` at a time, until none is left.
 
     `redo` takes the rows' numbers and their drafts, and returns new drafts. Any spare room holds
     the first row, and what `redo` makes of that is thrown away.
@@ -38,22 +53,26 @@ def redo_rows(
         bit = _BITS - 1 - lax.clz(word | 1)
         rows = _BITS * chosen + bit.astype(jnp.int32)
         new = redo(jnp.maximum(rows, 0), jax.tree.map(lambda x: x.at[rows].get(**_CLIP), draft))
-        draft = jax.tree.map(lambda x, part: x.at[rows].set(part, **_DROP), draft, new)
-        return draft, words.at[chosen].set(word - (1 << bit), **_DROP)
+        return _store(draft, rows, new), _store(words, chosen, word - (1 << bit))
 
     def has_more(carry: tuple[Draft, Array]) -> Array:
         return fusion.any_of(carry[1] > 0)
 
-    def redo_each(carry: tuple[Draft, Array]) -> tuple[Draft, Array]:
+    def go_over(carry: tuple[Draft, Array]) -> tuple[Draft, Array]:
         # With a bit for each row, choosing the next rows costs far less than a pass over the block.
         flags = _in_rows_of(_BITS, is_waiting(carry[0]), False)
         words = jnp.where(flags, 1 << np.arange(_BITS, dtype=np.uint32)[None], 0).sum(1, np.uint32)
-        return lax.while_loop(has_more, redo_some, (carry[0], words))[0], has_more(
-            (carry[0], words)
-        )
+        first = carry[0], words
+        return lax.while_loop(has_more, redo_some, first)[0], has_more(first)
 
     always = jnp.ones_like(jax.tree.leaves(draft)[0], bool, shape=())
-    return lax.while_loop(lambda carry: carry[1], redo_each, (draft, always))[0]
+    return lax.while_loop(lambda carry: carry[1], go_over, (draft, always))[0]
+
+
+def _store(draft: Draft, rows: Array, new: Draft) -> Draft:
+    """A negative row is passed over."""
+    drop: Any = _CLIP | {"mode": "drop"}
+    return jax.tree.map(lambda whole, part: whole.at[rows].set(part, **drop), draft, new)
 
 
 def _in_rows_of(length: int, array: Array, padding: int) -> Array:

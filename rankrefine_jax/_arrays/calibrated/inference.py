@@ -4,16 +4,26 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
-from rankrefine_jax._arrays import inputs
-from rankrefine_jax._arrays.calibrated import quadrature
+from rankrefine_jax._arrays import blocks, fusion, inputs
+from rankrefine_jax._arrays.calibrated import quadrature, query, survey
+from rankrefine_jax._arrays.calibrated.cells import Integral
 from rankrefine_jax._arrays.calibrated.model import Calibration
 from rankrefine_jax._arrays.calibrated.perception import Met
-from rankrefine_jax._arrays.calibrated.query import Given, Posed, map_posed
+from rankrefine_jax._arrays.calibrated.query import Given, Posed
+from rankrefine_jax._arrays.derivatives import sparse_jvp
 from rankrefine_jax._arrays.status import Status
+from rankrefine_jax._arrays.stragglers import redo_once
+
+# With fewer queries or more curves than these, a survey does not repay its table and compilation.
+LEAST_FOR_SURVEY, _MOST_VOICES = 1024, 34
+# Queries in a block, and in the parts of it that stay in cache.
+_BLOCK, _SURVEYED_AT_ONCE, _REDONE_AT_ONCE = 4096, 512, 32
+_WAITING = -1  # in place of a status
 
 
 class Posterior(NamedTuple):
@@ -107,28 +117,73 @@ def posterior(
 
 @jax.jit
 def _posterior(calibration: Calibration, given: Given) -> Posterior:
-    dtype = inputs.float_dtype(given)
+    calibration, given = query.checked(calibration, given)
+    batch, k = given.compared.outcomes.shape[:-1], given.compared.outcomes.shape[-1]
+    voices = query.voices(calibration, given.compared)
+    is_repaid = (
+        blocks.total_queries(batch) >= LEAST_FOR_SURVEY and len(voices.floor) <= _MOST_VOICES
+    )
+    return (_by_stages if is_repaid and k else _on_own_nodes)(calibration, given)
 
-    def summarise(posed: Posed) -> Posterior:
-        integral = quadrature.integrate(posed.problem)
-        nodes = jnp.where(posed.is_certain, posed.prediction, integral.labels)
-        median = _quantile(nodes, integral.below, jnp.asarray(0.5, nodes.dtype))
-        mean, std = quadrature.moments(nodes, integral.below)
 
-        status = jnp.where(
-            integral.error > 1, Status.COARSE_QUADRATURE.value, _beyond(posed.problem.met)
-        )
-        status = jnp.where(posed.is_certain, Status.OK.value, status)
-        status = jnp.where(jnp.isfinite(median + std), status, Status.NOT_CONVERGED.value)
-        status = jnp.where(posed.is_valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)
-        median, mean, std, nodes, below = (
-            jnp.where(status < Status.INVALID_INPUT.value, x, jnp.nan).astype(dtype)
-            for x in (median, mean, std, nodes, integral.below)
-        )
-        count = jnp.sum(posed.problem.met.weight > 0, dtype=jnp.int32)
-        return Posterior(median, mean, std, status, count, nodes, below)
+def _on_own_nodes(calibration: Calibration, given: Given) -> Posterior:
+    def solve(posed: Posed) -> Posterior:
+        return _summarise(posed, quadrature.integrate(posed.problem), inputs.float_dtype(given))
 
-    return map_posed(summarise, calibration, given, width=quadrature.CELLS)
+    return query.map_posed(solve, calibration, given, block=128)
+
+
+@jax.custom_jvp
+def _by_stages(calibration: Calibration, given: Given) -> Posterior:
+    """Survey every query, and give nodes of their own to those that turn out to need them."""
+    voices, batch = query.voices(calibration, given.compared), given.compared.outcomes.shape[:-1]
+    shared = survey.prepare(voices, calibration.opinion, calibration.scale)
+
+    def attempt(posed: Posed) -> Posterior:
+        integral = survey.integrate(shared, posed.problem, posed.voice)
+        draft = _summarise(posed, integral, inputs.float_dtype(given))
+        is_waiting = (integral.error > 1) & posed.is_valid & ~posed.is_certain
+        return draft._replace(status=jnp.where(is_waiting, _WAITING, draft.status))
+
+    def solve(block: blocks.Block) -> Posterior:
+        own = Given(block.of_queries(given.query), block.of_comparisons(given.compared))
+
+        def redo(rows: Array) -> Posterior:
+            return _on_own_nodes(calibration, Given(*blocks.take(*own, (block.size,), rows)))
+
+        draft = query.map_posed(attempt, calibration, own, block=_SURVEYED_AT_ONCE)
+        return redo_once(redo, draft, draft.status == _WAITING, _REDONE_AT_ONCE)
+
+    return blocks.map_blocks(
+        solve, batch, min(_BLOCK, _BLOCK * 64 // given.compared.outcomes.shape[-1])
+    )
+
+
+# A survey reads its table at rounded positions, so it has no useful derivatives.
+_by_stages.defjvp(
+    lambda primals, tangents: sparse_jvp(lambda x: _on_own_nodes(*x), primals, tangents),
+    symbolic_zeros=True,
+)
+
+
+def _summarise(posed: Posed, integral: Integral, dtype: np.dtype) -> Posterior:
+    nodes = jnp.where(posed.is_certain, posed.prediction, integral.labels)
+    median = _quantile(nodes, integral.below, jnp.asarray(0.5, nodes.dtype))
+    mean = jnp.where(posed.is_certain, posed.prediction, integral.mean)
+    std = jnp.where(posed.is_certain, 0, integral.std)
+
+    status = jnp.where(
+        integral.error > 1, Status.COARSE_QUADRATURE.value, _beyond(posed.problem.met)
+    )
+    status = jnp.where(posed.is_certain, Status.OK.value, status)
+    status = jnp.where(jnp.isfinite(median + std), status, Status.NOT_CONVERGED.value)
+    status = jnp.where(posed.is_valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)
+    median, mean, std, nodes, below = (
+        jnp.where(status < Status.INVALID_INPUT.value, x, jnp.nan).astype(dtype)
+        for x in (median, mean, std, nodes, integral.below)
+    )
+    count = jnp.sum(posed.problem.met.weight > 0, dtype=jnp.int32)
+    return Posterior(median, mean, std, status, count, nodes, below)
 
 
 def _beyond(met: Met) -> Array:
@@ -156,7 +211,7 @@ def _read(at: Array, across: Array, up: Array) -> Array:
     shape = jnp.broadcast_shapes(at.shape, across.shape[:-1])
     at = jnp.broadcast_to(at, shape)
     across, up = (x.reshape((1,) * (len(shape) + 1 - x.ndim) + x.shape) for x in (across, up))
-    passed = jnp.sum(across <= at[..., None], axis=-1, keepdims=True)
+    passed = fusion.count(across <= at[..., None])[..., None]
     ends = jnp.clip(jnp.concatenate([passed - 1, passed], axis=-1), 0, across.shape[-1] - 1)
     (x0, x1), (y0, y1) = (
         jnp.moveaxis(jnp.take_along_axis(x, ends, axis=-1), -1, 0) for x in (across, up)

@@ -98,7 +98,7 @@ def _gain(
         gain = jnp.maximum(_entropy(wins @ masses) - _entropy(wins) @ masses, 0)
         return jnp.where(posed.is_valid, jnp.where(posed.is_certain, 0, gain), jnp.nan)
 
-    gains = map_posed(gain_of, calibration, given, width=16 * len(candidates))
+    gains = map_posed(gain_of, calibration, given, block=1024 // max(len(candidates), 1))
     return gains.astype(inputs.float_dtype(given))
 
 

@@ -12,6 +12,8 @@ from jax import Array
 
 from rankrefine_jax._arrays import likelihood
 
+_LEAST_CHANCE = 1e-6
+
 
 class Judges(NamedTuple):
     """Each judge's habits. Entry 0 is the typical judge, and judge `j` is entry `j + 1`."""
@@ -24,8 +26,10 @@ class Judges(NamedTuple):
 
     def select(self, judge: Array) -> "Judges":
         """The habits behind each comparison. A judge who was not calibrated counts as typical."""
-        entry = jnp.where((judge >= 0) & (judge < len(self.skill) - 1), judge + 1, 0)
-        return jax.tree.map(lambda habit: habit[entry], self)
+        return jax.tree.map(lambda habit: habit[self.entry(judge)], self)
+
+    def entry(self, judge: Array) -> Array:
+        return jnp.where((judge >= 0) & (judge < len(self.skill) - 1), judge + 1, 0)
 
     def curve(self, side: Array) -> "Curve":
         """`side` is 1 where the item stands on the left, -1 on the right and 0 if unknown."""
@@ -50,11 +54,24 @@ class Curve(NamedTuple):
     sharpness: Array
     nudge: Array
 
+    @property
+    def most_evidence(self) -> Array:
+        """The most that the log-likelihood of either answer changes over all gaps."""
+        low, high = jnp.minimum(self.floor, self.ceiling), jnp.maximum(self.floor, self.ceiling)
+        return -jnp.log(jnp.maximum(jnp.minimum(low, 1 - high), _LEAST_CHANCE))
+
+    @property
+    def reach(self) -> Array:
+        """The gap beyond which the log-likelihood hardly changes."""
+        return (7 + self.most_evidence + jnp.abs(self.nudge)) / self.sharpness
+
     def win_probability(self, gap: Array) -> Array:
         clear = likelihood.win_probability(gap * self.sharpness + self.nudge)
-        return jnp.clip(self.floor + (self.ceiling - self.floor) * clear, 1e-6, 1 - 1e-6)
+        return jnp.clip(
+            self.floor + (self.ceiling - self.floor) * clear, _LEAST_CHANCE, 1 - _LEAST_CHANCE
+        )
 
-    def log_likelihood(self, gap: Array, outcome: Array) -> Array:
+    def log_likelihood(self, gap: Array, outcome: Array | float) -> Array:
         win = self.win_probability(gap)
         return outcome * jnp.log(win) + (1 - outcome) * jnp.log(1 - win)
 
@@ -81,6 +98,11 @@ class Opinion(NamedTuple):
     def within_horizon(self, perceived: Array) -> Array:
         """Where to evaluate the answers' likelihood, for an item that is perceived so."""
         return jnp.clip(perceived, -self.horizon, self.horizon)
+
+    def with_blunders(self, blurred: Array, nodes: Array, likelihood: Array) -> Array:
+        """Mix the likelihood of each centre with that of a blunder, from its values at `nodes`."""
+        of_blunder = jnp.sum(self.blunder_masses(nodes) * likelihood)
+        return (1 - self.blunder) * blurred + self.blunder * of_blunder
 
     def blunder_masses(self, nodes: Array) -> Array:
         """The chance that a blunder falls nearest to each of these ascending nodes."""

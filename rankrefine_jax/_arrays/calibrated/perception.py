@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from rankrefine_jax._arrays.calibrated.judge import Curve, Opinion
-from rankrefine_jax._arrays.calibrated.scale import interpolate
+from rankrefine_jax._arrays.fusion import neighbours
 
 NODES = 256
 _NEGLIGIBLE = 18.0  # in log-likelihood, below the peak
@@ -35,6 +36,11 @@ class Met(NamedTuple):
 
         return lax.scan(add, 0 * perceived, self)[0]
 
+    def at_once(self, perceived: Array) -> Array:
+        """The same with no loop, for a few perceptions."""
+        terms = jax.vmap(lambda z: self.curve.log_likelihood(z - self.position, self.outcome))
+        return jnp.sum(self.weight[None] * terms(perceived), axis=1)
+
 
 class Window(NamedTuple):
     """The ends of an even grid, outside which the likelihood is constant or negligible."""
@@ -51,13 +57,21 @@ class Window(NamedTuple):
         return self.low + self.spacing * jnp.arange(NODES, dtype=self.low.dtype)
 
     def read(self, table: Array, at: Array) -> Array:
-        return interpolate(table, jnp.clip((at - self.low) / self.spacing, 0, NODES - 1))
+        """Interpolate by the cubic through four nodes."""
+        index = jnp.clip((at - self.low) * (1 / self.spacing), 0, NODES - 1)
+        whole = jnp.floor(index)
+        padded = jnp.concatenate([table[:1], table, table[-1:], table[-1:]])
+        before, start, end, after = neighbours(padded, whole.astype(jnp.int32), 4)
+        share = index - whole
+        bend = (2 - share) * (before - 2 * start + end) + (1 + share) * (start - 2 * end + after)
+        # Where the table falls off a cliff, a cubic would overshoot.
+        return start + share * (end - start) - share * (1 - share) * jnp.clip(bend / 6, -1, 1)
 
 
 def find_window(met: Met, opinion: Opinion) -> tuple[Window, Array]:
     """Close in on where the likelihood varies, and return its log on the window's nodes."""
     used = met.weight > 0
-    reach = (8 + jnp.abs(met.curve.nudge)) / met.curve.sharpness + 3 * opinion.std
+    reach = met.curve.reach + 3 * opinion.std
     low = jnp.min(met.position - reach, where=used, initial=jnp.inf)
     high = jnp.max(met.position + reach, where=used, initial=-jnp.inf)
     widest = Window(jnp.where(used.any(), low, -4), jnp.where(used.any(), high, 4))
@@ -96,5 +110,4 @@ def blur(log_likelihood: Array, window: Window, opinion: Opinion) -> Array:
     noise = 4 * float(jnp.finfo(likelihood.dtype).eps)
     blurred = jnp.where(blurred > noise, blurred, jnp.minimum(likelihood, noise))
     blurred = jnp.where(opinion.std > 0, blurred, likelihood)
-    blunder = opinion.blunder * (opinion.blunder_masses(window.nodes) @ likelihood)
-    return jnp.log((1 - opinion.blunder) * blurred + blunder + 1e-30)
+    return jnp.log(opinion.with_blunders(blurred, window.nodes, likelihood) + 1e-30)

@@ -5,16 +5,20 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rankrefine_jax._arrays import blocks, inputs
 from rankrefine_jax._arrays.calibrated.calibration import as_indices
+from rankrefine_jax._arrays.calibrated.judge import Curve
 from rankrefine_jax._arrays.calibrated.model import Calibration
 from rankrefine_jax._arrays.calibrated.perception import Met
-from rankrefine_jax._arrays.calibrated.quadrature import Problem
+from rankrefine_jax._arrays.calibrated.problem import Problem
 from rankrefine_jax._arrays.status import Status
 
 Result = TypeVar("Result")
+
+_MOST_COMPARISONS = 2**17  # in a block
 
 
 class Query(NamedTuple):
@@ -66,15 +70,37 @@ class Posed(NamedTuple):
     """One query, safe to compute with whatever its inputs were."""
 
     problem: Problem
+    voice: Array  # each comparison's curve, as a place in `voices`
     prediction: Array
     is_certain: Array  # its std is 0
     is_valid: Array
 
 
 def map_posed(
-    function: Callable[[Posed], Result], calibration: Calibration, given: Given, *, width: int
+    function: Callable[[Posed], Result], calibration: Calibration, given: Given, *, block: int
 ) -> Result:
-    """Check the shapes, and apply `function` to each query, a block at a time."""
+    """Apply `function` to each query, up to about `block` of them at a time."""
+    calibration, (query, compared) = checked(calibration, given)
+    *batch, k = compared.outcomes.shape
+    # A gradient recomputes each block, since storing its terms would take queries x nodes x k.
+    each = jax.checkpoint(lambda query, compared: function(_pose(calibration, query, compared)))
+    return blocks.map_queries(
+        each, tuple(batch), query, compared, block=min(block, _MOST_COMPARISONS // max(k, 1))
+    )
+
+
+def voices(calibration: Calibration, compared: Compared) -> Curve:
+    """Every curve that these comparisons can have: each judge's, from each side."""
+    entries = 1 if compared.judges is None else len(calibration.judges.skill)
+    sides = np.array(
+        [0] if compared.query_on_left is None else [-1, 1], calibration.scale.label.dtype
+    )
+    habits = jax.tree.map(lambda x: x[:entries].repeat(len(sides)), calibration.judges)
+    return habits.curve(jnp.tile(sides, entries))
+
+
+def checked(calibration: Calibration, given: Given) -> tuple[Calibration, Given]:
+    """Check the shapes, and cast the calibration to the dtype of the work."""
     if not isinstance(calibration, Calibration):
         raise TypeError(f"calibration must come from calibrate, not be a {type(calibration)}.")
     if calibration.status.ndim:
@@ -94,14 +120,7 @@ def map_posed(
     calibration = jax.tree.map(
         lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, calibration
     )
-    # A gradient recomputes each block, since storing its terms would take queries x nodes x k.
-    return blocks.map_queries(
-        jax.checkpoint(lambda query, compared: function(_pose(calibration, query, compared))),
-        shape[:-1],
-        jax.tree.map(jnp.asarray, query),
-        compared,
-        width=max(width, shape[-1]),
-    )
+    return calibration, Given(jax.tree.map(jnp.asarray, query), compared)
 
 
 def _pose(calibration: Calibration, query: Query, compared: Compared) -> Posed:
@@ -123,6 +142,8 @@ def _pose(calibration: Calibration, query: Query, compared: Compared) -> Posed:
         weights *= habits.discount(answered[entry])
     on_left = compared.query_on_left
     side = jnp.zeros_like(weights) if on_left is None else 2 * on_left.astype(dtype) - 1
+    voice = calibration.judges.entry(judge)
+    voice = voice if on_left is None else 2 * voice + (side > 0)
 
     problem = Problem(
         regressor.prior(prediction, standing, regressor.doubt(std)),
@@ -137,4 +158,4 @@ def _pose(calibration: Calibration, query: Query, compared: Compared) -> Posed:
         calibration.scale,
     )
     is_usable = calibration.status < Status.INVALID_INPUT.value
-    return Posed(problem, prediction, std == 0, is_valid & is_sound & is_usable)
+    return Posed(problem, voice, prediction, std == 0, is_valid & is_sound & is_usable)

@@ -11,8 +11,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.special import erfc
+
+from rankrefine_jax._arrays.fusion import inline
 
 # Six degrees of freedom have a closed-form distribution function. At this scale the 90% interval
 # is that of a standard normal.
@@ -34,6 +36,18 @@ class Prior(NamedTuple):
         direct = _between(_t_tail, (latent - self.direct_mean) / self.direct_std)
         ranked = _between(_normal_tail, (scores - self.ranked_mean) / self.ranked_std)
         return self.direct_share * direct + (1 - self.direct_share) * ranked
+
+    def narrow_masses(self, scores: Array, latent: Array) -> Array:
+        """`masses` by the midpoint rule: far cheaper, but only for cells narrower than it."""
+        (score, width), (label, span) = (
+            ((x[1:] + x[:-1]) / 2, jnp.diff(x)) for x in (scores, latent)
+        )
+        rate = 1 / self.direct_std
+        direct = lax.rsqrt(1 + ((label - self.direct_mean) * (rate / T_SCALE)) ** 2 / 6) ** 7
+        direct *= span * (math.exp(_T_LOG_CONSTANT) * self.direct_share * rate)
+        rate = 1 / self.ranked_std
+        ranked = jnp.exp(-(((score - self.ranked_mean) * rate) ** 2) / 2)
+        return direct + ranked * width * ((1 - self.direct_share) * rate / math.sqrt(2 * math.pi))
 
     def log_densities(self, score: Array, latent: Array, slope: Array) -> tuple[Array, Array]:
         """Each reading's density of the score; `slope` is that of the latent label in the score."""
@@ -107,6 +121,6 @@ def _normal_tail(distance: Array) -> Array:
 
 def _t_tail(distance: Array) -> Array:
     distance = jnp.minimum(distance / T_SCALE, 1e8)
-    radius = jnp.sqrt(6 + distance**2)
-    rest = 6 / (radius * (radius + distance))  # 1 - distance / radius, without the cancellation
+    radius = inline(jnp.sqrt(6 + distance**2))
+    rest = inline(6 / (radius * (radius + distance)))  # 1 - distance / radius, uncancelled
     return rest**3 * (20 - 15 * rest + 3 * rest**2) / 16

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rankrefine_jax._arrays import fusion
+
 KNOTS = np.linspace(-4.0, 4.0, 129)
 SPACING = float(KNOTS[1] - KNOTS[0])
 
@@ -19,21 +21,22 @@ class Scale(NamedTuple):
 
     def locate(self, values: Array) -> Array:
         """The positions of these labels."""
-        below = jnp.searchsorted(self.label, values, side="right", method="compare_all") - 1
-        below = jnp.clip(below, 0, len(KNOTS) - 2)
-        start, rise = self.label[below], jnp.diff(self.label)[below]
-        share = jnp.where(rise > 0, (values - start) / jnp.where(rise > 0, rise, 1), 0)
-        return self.position[below] + share * jnp.diff(self.position)[below]
+        passed = fusion.count(self.label.reshape((1,) * values.ndim + (-1,)) <= values[..., None])
+        below = jnp.clip(passed - 1, 0, len(KNOTS) - 2)
+        (start, end), (first, last) = (
+            fusion.neighbours(table, below) for table in (self.label, self.position)
+        )
+        share = jnp.where(end > start, (values - start) / jnp.where(end > start, end - start, 1), 0)
+        return first + share * (last - first)
 
 
 def interpolate(table: Array, index: Array) -> Array:
     """`table` at a fractional index. It is exact on a flat, and linear past either end."""
     below = jnp.clip(jnp.floor(index), 0, max(len(table) - 2, 0))
-    whole = below.astype(jnp.int32)
-    start = table.at[whole].get(mode="clip")
-    return start + (index - below) * (table.at[whole + 1].get(mode="clip") - start)
+    start, end = fusion.neighbours(table, below.astype(jnp.int32))
+    return start + (index - below) * (end - start)
 
 
 def at_score(table: Array, score: Array) -> Array:
     """One of a scale's tables, at any score."""
-    return interpolate(table, (score - float(KNOTS[0])) / SPACING)
+    return interpolate(table, (score - float(KNOTS[0])) * (1 / SPACING))

@@ -14,7 +14,7 @@ from numpyro.distributions import Logistic, Normal, StudentT, Uniform
 from rankrefine_jax._arrays.calibrated import quadrature
 from rankrefine_jax._arrays.calibrated.inference import posterior
 from rankrefine_jax._arrays.calibrated.model import Calibration
-from rankrefine_jax._arrays.calibrated.quadrature import Problem
+from rankrefine_jax._arrays.calibrated.problem import Problem
 from rankrefine_jax._arrays.calibrated.query import Compared, Given, Posed, Query, map_posed
 from rankrefine_jax._arrays.calibrated.regressor import T_FREEDOM, T_SCALE
 from rankrefine_jax._arrays.calibrated.scale import KNOTS, SPACING, at_score
@@ -49,7 +49,7 @@ def calibrated_model(
     """
     given = Given.of(prediction, ref_values, outcomes, std, weights, judges, query_on_left)
     batch = np.shape(given.compared.outcomes)[:-1]
-    posed = map_posed(lambda posed: posed, calibration, given, width=1)
+    posed = map_posed(lambda posed: posed, calibration, given, block=4096)
     priors = {
         "miss": StudentT(T_FREEDOM, 0.0, T_SCALE),
         "error": Normal(),
@@ -105,7 +105,7 @@ def check(key: Array, calibration: Calibration, given: Given, settings: Settings
     def make_target(query: Query, compared: Compared) -> Target:
         one = Given(query, compared)
         found = posterior(calibration, **one.query._asdict(), **one.compared._asdict())
-        posed = map_posed(lambda posed: posed, calibration, one, width=1)
+        posed = map_posed(lambda posed: posed, calibration, one, block=4096)
         problem, dtype = posed.problem, posed.prediction.dtype
         integral = quadrature.integrate(problem)
         levels = transport.PROBABILITIES.astype(dtype)

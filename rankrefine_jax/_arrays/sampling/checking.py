@@ -99,7 +99,9 @@ def check_batch(
     k = max((leaf.shape[-1] for leaf in jax.tree.leaves(per_comparison)), default=1)
     given = lax.stop_gradient(((indices, per_query), per_comparison))
     width = 4 * settings.chains * max(k, 32)  # The sampler holds several arrays of each width.
-    result = blocks.map_queries(check_one, batch, *given, width=width)
+    result = blocks.map_queries(
+        check_one, batch, *given, block=blocks.BLOCK_ELEMENTS // max(1, width)
+    )
     return result._replace(samples=jnp.moveaxis(result.samples, (-2, -1), (0, 1)))
 
 

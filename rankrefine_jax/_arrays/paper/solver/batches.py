@@ -40,7 +40,7 @@ class _Draft(NamedTuple):
 def is_unrolled(comparisons: Comparisons) -> bool:
     """Whether sums over these comparisons are best spelled out."""
     is_short = 0 < comparisons.outcomes.shape[-1] <= tally.FEW
-    return is_short and math.prod(comparisons.batch) >= LEAST_FOR_SHORTCUTS
+    return is_short and blocks.total_queries(comparisons.batch) >= LEAST_FOR_SHORTCUTS
 
 
 def solve(query: Query, comparisons: Comparisons, link: Link) -> Solution:
@@ -55,16 +55,15 @@ def solve(query: Query, comparisons: Comparisons, link: Link) -> Solution:
         rows = block.of_queries(query), block.of_comparisons(comparisons)
         return newton.solve(*rows, link, dtype)
 
-    if link != "logistic" or k == 0 or math.prod(batch) < LEAST_FOR_SWEEPS:
+    if link != "logistic" or k == 0 or blocks.total_queries(batch) < LEAST_FOR_SWEEPS:
         return blocks.map_blocks(by_newton, batch, rows_in(_NEWTON_ELEMENTS))
 
     shared = _shared_table(query, comparisons, dtype)
 
     def by_stages(block: Block) -> Solution:
         def improve(rows: Array, draft: _Draft) -> _Draft:
-            take: Any = functools.partial(blocks.take_rows, batch=batch, index=block.start + rows)
-            queries = jax.tree.map(lambda x: take(x[..., None])[:, 0], query)
-            return _next_draft(queries, jax.tree.map(take, comparisons), draft, dtype)
+            taken = blocks.take(query, comparisons, batch, block.start + rows)
+            return _next_draft(*taken, draft, dtype)
 
         draft = _first_draft(block, _anchor(block.of_queries(query), dtype), comparisons, shared)
         draft = redo_rows(improve, draft, _is_next, rows_in(_RETRY_ELEMENTS))
@@ -84,7 +83,7 @@ def _anchor(query: Query, dtype: np.dtype) -> Anchor:
 def _shared_table(query: Query, comparisons: Comparisons, dtype: np.dtype) -> table.Table | None:
     """A table, if the shapes say that all queries can share one, and are enough to repay it."""
     is_shared = math.prod(comparisons.ref_values.shape[:-1]) == 1 and query.temperature.size == 1
-    is_repaid = math.prod(comparisons.batch) >= LEAST_FOR_SHORTCUTS
+    is_repaid = blocks.total_queries(comparisons.batch) >= LEAST_FOR_SHORTCUTS
     is_small = comparisons.outcomes.shape[-1] <= 2048
     if not (is_shared and is_repaid and is_small and comparisons.weights is None):
         return None

@@ -14,9 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
 
 from rankrefine_jax._arrays import blocks, fusion, inputs, likelihood
+from rankrefine_jax._arrays.derivatives import sparse_jvp
 from rankrefine_jax._arrays.fusion import inline
 from rankrefine_jax._arrays.inputs import Comparisons
 from rankrefine_jax._arrays.likelihood import Link
@@ -47,9 +47,9 @@ def _solve_jvp(link: Link, primals: Any, tangents: Any) -> tuple[Solution, Solut
     def totals(comparisons: Comparisons) -> tuple[Array, Array]:
         return density.rank_terms(value, inputs.mask(comparisons, dtype)[0], temperature, link)
 
-    (mean, std, temperature), (d_mean, d_std, d_temperature) = _jvp(fold, query, d_query)
+    (mean, std, temperature), (d_mean, d_std, d_temperature) = sparse_jvp(fold, query, d_query)
     value = jnp.where(solved, solution.value, 1)
-    _, (d_score, d_curvature) = _jvp(totals, comparisons, d_comparisons)
+    _, (d_score, d_curvature) = sparse_jvp(totals, comparisons, d_comparisons)
     score, score_stretch, curvature_shift, curvature_stretch, curvature = _sensitivities(
         solution.value, temperature, comparisons, link
     )
@@ -130,16 +130,3 @@ def _sensitivities(
 
     scores, rates = total(of_score), total(of_curvature_rate)
     return scores.real, scores.imag, rates.real, rates.imag, total(of_curvature)
-
-
-def _jvp(function: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    """`jax.jvp` in only those leaves of a pytree that are perturbed."""
-    leaves, structure = jax.tree.flatten(primals)
-    changes = dict(enumerate(jax.tree.leaves(tangents)))
-    changes = {i: change for i, change in changes.items() if not isinstance(change, SymbolicZero)}
-
-    def of_perturbed(perturbed: dict[int, Array]) -> Any:
-        merged = [perturbed.get(i, leaf) for i, leaf in enumerate(leaves)]
-        return function(jax.tree.unflatten(structure, merged))
-
-    return jax.jvp(of_perturbed, ({i: leaves[i] for i in changes},), (changes,))
