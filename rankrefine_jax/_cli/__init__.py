@@ -1,5 +1,7 @@
 """The `rankrefine` command. Each subcommand is a module, which imports what it needs when run."""
 
+import gc
+
 import typer
 
 from rankrefine_jax._cli import ask, calibrate, check, demo, refine, suggest
@@ -23,4 +25,7 @@ app.command("demo")(reported(demo.run))
 
 
 def main() -> None:
+    # Tracing makes many small objects. Each collection would go over all that JAX has loaded.
+    gc.freeze()
+    gc.set_threshold(100_000)
     app()

@@ -51,7 +51,6 @@ def run(
     The inputs are CSV, TSV, Parquet or xlsx files. The result has one row for each query.
     """
     from rankrefine_jax._cli.files import query_table, read_inputs, write_output
-    from rankrefine_jax._plots import folder
     from rankrefine_jax._plots.subject import Subject
     from rankrefine_jax._tables.refining import refine_study
     from rankrefine_jax._tables.scores import study_of
@@ -72,6 +71,8 @@ def run(
         unit=unit,
     )
     if plots:
+        from rankrefine_jax._plots import folder
+
         folder.prepare(plots, [predictions, references, *(comparisons or ())])
     with progress_bar("Reading"):
         inputs = read_inputs(

@@ -24,6 +24,11 @@ class Batch:
     positions: np.ndarray  # (rows, k): where each cell stands in the flat comparisons
     mask: np.ndarray  # (rows, k): False for padding
 
+    @property
+    def is_small(self) -> bool:
+        """Whether this shape is kept for jobs that take less time to run than to compile."""
+        return self.mask.size <= _SMALL_CELLS
+
     def take(self, per_query: np.ndarray) -> np.ndarray:
         """An array over all queries, as `(rows, ...)`. The padding repeats the last query."""
         padding = len(self.mask) - len(self.queries)

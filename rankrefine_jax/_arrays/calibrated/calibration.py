@@ -69,6 +69,39 @@ def calibrate(
     >>> rr.Status(calibration.status).name
     'OK'
     """
+    data = prepare(
+        ref_values,
+        left,
+        right,
+        outcomes,
+        ref_prediction=ref_prediction,
+        ref_std=ref_std,
+        groups=groups,
+        prediction=prediction,
+        std=std,
+        weights=weights,
+        judges=judges,
+        n_judges=n_judges,
+    )
+    return optimise(data)
+
+
+def prepare(
+    ref_values: ArrayLike,
+    left: ArrayLike,
+    right: ArrayLike,
+    outcomes: ArrayLike,
+    *,
+    ref_prediction: ArrayLike | None,
+    ref_std: ArrayLike | None,
+    groups: ArrayLike | None,
+    prediction: ArrayLike | None,
+    std: ArrayLike | None,
+    weights: ArrayLike | None,
+    judges: ArrayLike | None,
+    n_judges: int | None,
+) -> Arrangement:
+    """Check the arguments of `calibrate`, and arrange them for the optimiser."""
     if judges is not None and n_judges is None:
         if isinstance(judges, jax.core.Tracer):
             raise ValueError("Under jit or vmap, judges needs n_judges, a Python integer.")
@@ -94,7 +127,7 @@ def calibrate(
         raise ValueError("ref_values is empty: calibrating needs references.")
     given = {name: x for table in numbers for name, x in table.items()}
     dtype = inputs.working_dtype(inputs.float_dtype(given))
-    return optimise(_on_host(functools.partial(_arrange, n_judges=n_judges, dtype=dtype), given))
+    return _on_host(functools.partial(_arrange, n_judges=n_judges, dtype=dtype), given)
 
 
 def as_indices(name: str, value: Any) -> Any:

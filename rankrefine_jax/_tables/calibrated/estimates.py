@@ -8,6 +8,7 @@ from rankrefine_jax._arrays.calibrated.inference import posterior
 from rankrefine_jax._tables.batches import Batch, map_batches
 from rankrefine_jax._tables.calibrated.fit import Fit
 from rankrefine_jax._tables.calibrated.repeats import own_weights
+from rankrefine_jax._tables.compiling import in_haste
 from rankrefine_jax._tables.study import Study
 
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
@@ -47,7 +48,8 @@ def estimate(
     thresholds = np.broadcast_to(0.0 if threshold is None else threshold, study.n_queries)
 
     def solve(batch: Batch) -> list[Any]:
-        result = posterior(fit.model, **arguments(fit, study, batch))
+        solver = in_haste(posterior) if batch.is_small else posterior
+        result = solver(fit.model, **arguments(fit, study, batch))
         above = (
             np.zeros((len(batch.mask), 0))
             if threshold is None

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from rankrefine_jax._arrays.calibrated.calibration import calibrate
+from rankrefine_jax._arrays.calibrated.calibration import prepare
+from rankrefine_jax._arrays.calibrated.fit.optimisation import optimise
 from rankrefine_jax._arrays.calibrated.model import Calibration
 from rankrefine_jax._arrays.status import Status
 from rankrefine_jax._tables.calibrated.repeats import own_weights, pair_weights
+from rankrefine_jax._tables.compiling import in_haste
 from rankrefine_jax._tables.messages import InputError
 from rankrefine_jax._tables.study import Study
 
@@ -75,7 +77,7 @@ def fit_study(study: Study) -> Fit:
     def per_answer(of_pairs: np.ndarray, of_queries: np.ndarray, fill: float) -> np.ndarray:
         return _pad(np.append(of_pairs, of_queries), n_answers, fill)
 
-    model = calibrate(
+    data = prepare(
         per_item(values, references, n_references, origin),
         per_answer(left, np.where(on_left, query, reference), 0),
         per_answer(right, np.where(on_left, reference, query), 0),
@@ -89,7 +91,7 @@ def fit_study(study: Study) -> Fit:
         judges=_pad(judge, n_answers, 0),
         n_judges=_padded(len(names), 1),
     )
-    model = jax.device_get(model)
+    model = jax.device_get(in_haste(optimise)(data))
     if Status(model.status).is_error:
         raise InputError(
             "The calibration failed. Check that the predictions and the references' values are in "

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
 from rankrefine_jax._tables.calibrated.estimates import estimate
 from rankrefine_jax._tables.calibrated.fit import Fit
@@ -148,6 +147,8 @@ def without_regressor(fit: Fit) -> Fit:
 
 
 def _scores(quantiles: np.ndarray, truth: np.ndarray) -> Scores:
+    from scipy.stats import rankdata  # Slow to import, and only reports need it.
+
     median, lower, upper = quantiles.T
     varies = np.ptp(median) > 0 and np.ptp(truth) > 0
     return Scores(
