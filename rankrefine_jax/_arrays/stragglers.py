@@ -35,13 +35,14 @@ def redo_once(redo: Callable[[Array], Draft], draft: Draft, is_waiting: Array, s
 def redo_rows(
     redo: Callable[[Array, Draft], Draft],
     draft: Draft,
-    is_waiting: Callable[[Draft], Array],
+    waiting: Callable[[Draft], tuple[Array, Array]],
     size: int,
 ) -> Draft:
     """Go over the waiting rows of `draft`, up to `size` at a time, until none is left.
 
-    `redo` takes the rows' numbers and their drafts, and returns new drafts. Any spare room holds
-    the first row, and what `redo` makes of that is thrown away.
+    `waiting` marks two kinds of row, and the second waits until none of the first is left. `redo`
+    takes the rows' numbers and their drafts, and returns new drafts. Any spare room holds the first
+    row, and what `redo` makes of that is thrown away.
     """
 
     def redo_some(carry: tuple[Draft, Array]) -> tuple[Draft, Array]:
@@ -60,9 +61,10 @@ def redo_rows(
 
     def go_over(carry: tuple[Draft, Array]) -> tuple[Draft, Array]:
         # With a bit for each row, choosing the next rows costs far less than a pass over the block.
-        flags = _in_rows_of(_BITS, is_waiting(carry[0]), False)
-        words = jnp.where(flags, 1 << np.arange(_BITS, dtype=np.uint32)[None], 0).sum(1, np.uint32)
-        first = carry[0], words
+        bits = 1 << np.arange(_BITS, dtype=np.uint32)[None]
+        flags = [_in_rows_of(_BITS, kind, False) for kind in waiting(carry[0])]
+        sooner, later = fusion.reduce_jointly([jnp.where(kind, bits, 0) for kind in flags])
+        first = carry[0], jnp.where(fusion.any_of(sooner > 0), sooner, later)
         return lax.while_loop(has_more, redo_some, first)[0], has_more(first)
 
     always = jnp.ones_like(jax.tree.leaves(draft)[0], bool, shape=())

@@ -66,7 +66,7 @@ def solve(query: Query, comparisons: Comparisons, link: Link) -> Solution:
             return _next_draft(*taken, draft, dtype)
 
         draft = _first_draft(block, _anchor(block.of_queries(query), dtype), comparisons, shared)
-        draft = redo_rows(improve, draft, _is_next, rows_in(_RETRY_ELEMENTS))
+        draft = redo_rows(improve, draft, _waiting, rows_in(_RETRY_ELEMENTS))
         state, n_used, iterations, status = draft
         return Solution(state.real, state.imag, status, n_used, iterations)
 
@@ -115,7 +115,7 @@ def _first_draft(
 
 
 def _next_draft(query: Query, columns: Comparisons, draft: _Draft, dtype: np.dtype) -> _Draft:
-    """Take a few of the queries that `_is_next` chose a stage further."""
+    """Take a few waiting queries, all of one kind, a stage further."""
     point = draft.state.real
 
     def by_sweep() -> _Draft:
@@ -130,10 +130,9 @@ def _next_draft(query: Query, columns: Comparisons, draft: _Draft, dtype: np.dty
     return lax.cond(fusion.any_of(_may_settle(draft)), by_sweep, by_newton)
 
 
-def _is_next(draft: _Draft) -> Array:
-    """The queries that another sweep may settle or, once there are none, all that are unsolved."""
-    is_unsolved = ~jnp.isfinite(draft.state.imag) & (draft.status == 0)
-    return jnp.where(fusion.any_of(_may_settle(draft)), _may_settle(draft), is_unsolved)
+def _waiting(draft: _Draft) -> tuple[Array, Array]:
+    """The queries that another sweep may settle, and all that are unsolved."""
+    return _may_settle(draft), ~jnp.isfinite(draft.state.imag) & (draft.status == 0)
 
 
 def _may_settle(draft: _Draft) -> Array:

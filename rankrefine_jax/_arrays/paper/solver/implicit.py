@@ -15,14 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rankrefine_jax._arrays import blocks, fusion, inputs, likelihood
+from rankrefine_jax._arrays import inputs
 from rankrefine_jax._arrays.derivatives import sparse_jvp
 from rankrefine_jax._arrays.fusion import inline
 from rankrefine_jax._arrays.inputs import Comparisons
 from rankrefine_jax._arrays.likelihood import Link
 from rankrefine_jax._arrays.paper import density
 from rankrefine_jax._arrays.paper.density import Query
-from rankrefine_jax._arrays.paper.solver import batches
+from rankrefine_jax._arrays.paper.solver import batches, sensitivities
 from rankrefine_jax._arrays.paper.solver.newton import Solution
 
 
@@ -50,7 +50,7 @@ def _solve_jvp(link: Link, primals: Any, tangents: Any) -> tuple[Solution, Solut
     (mean, std, temperature), (d_mean, d_std, d_temperature) = sparse_jvp(fold, query, d_query)
     value = jnp.where(solved, solution.value, 1)
     _, (d_score, d_curvature) = sparse_jvp(totals, comparisons, d_comparisons)
-    score, score_stretch, curvature_shift, curvature_stretch, curvature = _sensitivities(
+    score, score_stretch, curvature_shift, curvature_stretch, curvature = sensitivities.at(
         solution.value, temperature, comparisons, link
     )
 
@@ -74,59 +74,3 @@ def _solve_jvp(link: Link, primals: Any, tangents: Any) -> tuple[Solution, Solut
     fixed = np.zeros(solved.shape, jax.dtypes.float0)
     changes = (jnp.where(solved, change, 0) for change in (d_value, d_refined_std))
     return solution, Solution(*changes, fixed, fixed, fixed)  # type: ignore[call-arg]
-
-
-def _sensitivities(
-    value: Array, temperature: Array, comparisons: Comparisons, link: Link
-) -> tuple[Array, ...]:
-    """`S`, its rate as all gaps stretch, the rates of `C` as they shift and stretch, and `C`.
-
-    They come from three separate passes, so that the compiler drops those that a loss has no use
-    for: one that ignores the refined std needs the first at most. A NaN `value` gives zeros.
-    """
-
-    def gaps(query: tuple[Array, Array], column: Comparisons) -> tuple[Array, Array, Array]:
-        if column.weights is not None:
-            column = Comparisons(*inputs.mask(column, value.dtype)[0])
-        point, rate = query
-        offset, outcome = (
-            point - column.ref_values.astype(rate.dtype),
-            column.outcomes.astype(rate.dtype),
-        )
-        is_used = ~jnp.isnan(outcome) & jnp.isfinite(offset * rate)
-        weight = is_used.astype(rate.dtype) if column.weights is None else column.weights
-        offset, outcome, weight = (jnp.where(is_used, x, 0) for x in (offset, outcome, weight))
-        return offset * rate, outcome, weight
-
-    def of_score(query: tuple[Array, Array], column: Comparisons) -> tuple[Array, ...]:
-        gap, outcome, weight = gaps(query, column)
-        slope = -likelihood.curvature(gap, outcome, link)
-        return weight * likelihood.score(gap, outcome, link), weight * slope * gap
-
-    def of_curvature_rate(query: tuple[Array, Array], column: Comparisons) -> tuple[Array, ...]:
-        gap, outcome, weight = gaps(query, column)
-        _, rate = jax.jvp(lambda x: likelihood.curvature(x, outcome, link), (gap,), (weight,))
-        return rate, rate * gap
-
-    def of_curvature(query: tuple[Array, Array], column: Comparisons) -> tuple[Array, ...]:
-        gap, outcome, weight = gaps(query, column)
-        return (weight * likelihood.curvature(gap, outcome, link),)
-
-    k = comparisons.outcomes.shape[-1]
-
-    def total(terms: Any) -> Array:
-        def run(block: blocks.Block) -> Array:
-            query = block.of_queries((value, temperature))
-            query = query[0], inline(1 / query[1])
-            if link == "logistic" and batches.is_unrolled(comparisons):
-                columns = (block.column(comparisons, j) for j in range(k))
-                totals = fusion.unrolled_sums(functools.partial(terms, query), columns)
-            else:
-                each = terms([x[:, None] for x in query], block.of_comparisons(comparisons))
-                totals = [term.sum(axis=-1) for term in each]
-            return fusion.stored(fusion.pack(*totals) if len(totals) == 2 else totals[0])
-
-        return blocks.map_blocks(run, comparisons.batch, batches.BLOCK_ELEMENTS // max(k, 32))
-
-    scores, rates = total(of_score), total(of_curvature_rate)
-    return scores.real, scores.imag, rates.real, rates.imag, total(of_curvature)
