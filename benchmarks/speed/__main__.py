@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import rankrefine_jax as rr
-from benchmarks.speed import problems, rivals, timing
+from benchmarks.speed import calibrated, problems, rivals, timing
 from benchmarks.speed.problems import Problem
 
 
@@ -27,7 +27,8 @@ MAIN, SHARED = Case(10**5, 30), Case(10**5, 30, shared=True)
 MORE_QUERIES, MORE_COMPARISONS = Case(10**6, 30), Case(10**5, 300)
 TARGET_CASES = [MAIN, SHARED, MORE_QUERIES, MORE_COMPARISONS]
 OTHER_CASES = [Case(1, 30), Case(1000, 30), Case(10**7, 30), Case(10**5, 3), Case(10**4, 1000)]
-SHARP = Case(10**5, 30, temperature=0.05)
+SHARP_CASES = [Case(10**5, 30, shared, sharp) for sharp in (0.2, 0.05) for shared in (False, True)]
+ACCURACY = 0.8
 SOLVERS = ["refine", "Numba", "NumPy", "Optimistix", "SciPy", "floor"]
 
 
@@ -50,6 +51,7 @@ def measure(case: Case) -> tuple[dict[str, float], str]:
         "Optimistix": partial(rivals.optimistix_vmap, jax.device_put(some)),
         "SciPy": partial(rivals.scipy_loop, few),
     }
+    jax.clear_caches()
     first_call = timing.once(calls["refine"])
     scratch = refine.lower(on_device).compile().memory_analysis().temp_size_in_bytes
 
@@ -62,7 +64,11 @@ def measure(case: Case) -> tuple[dict[str, float], str]:
         if not (off.max() <= rivals.TOLERANCE and np.allclose(found_std[:300], std, rtol=0.01)):
             raise SystemExit(f"{name} misses the tolerance on {case}.")
 
-    seconds = timing.best(calls | {"floor": partial(rivals.floor, on_device)})
+    slow = {name: calls.pop(name) for name in ("NumPy", "Optimistix", "SciPy")}
+    calls["floor"] = partial(rivals.floor, on_device)
+    seconds = timing.best(slow) | timing.best(
+        calls, rounds=max(3, min(40, 10**9 // (case.n * case.k)))
+    )
     cost = {name: seconds[name] / sizes[name] * 1e9 for name in SOLVERS}
     label = f"{case.n:,} | {case.k:,} | {'shared' if case.shared else 'own'} | {case.temperature}"
     cells = " | ".join(f"{cost[name]:,.0f}" for name in SOLVERS)
@@ -80,32 +86,27 @@ def gradient_cost() -> float:
     parameters = {name: getattr(problem, name) for name in ("prediction", "std", "temperature")}
     functions = {"loss": loss, "both": jax.value_and_grad(loss)}
     seconds = timing.best(
-        {name: partial(jax.jit(f), parameters, problem) for name, f in functions.items()}
+        {name: partial(jax.jit(f), parameters, problem) for name, f in functions.items()}, rounds=40
     )
     return seconds["both"] / seconds["loss"]
 
 
-def calibrated_costs() -> dict[str, float]:
-    """Seconds for `calibrate` on all pairs of 50 references, and for `posterior` on `MAIN`."""
-    rng = np.random.default_rng(0)
-    pool, truth = (rng.standard_normal(size, np.float32) for size in (50, MAIN.n))
-    left, right = rng.permuted(np.triu_indices(len(pool), 1), axis=0)
-    answers = (pool[left] > pool[right]) == (rng.random(len(left)) < 0.8)
-    calibrate = partial(
-        rr.calibrate, pool, left, right, answers, ref_prediction=np.float32(rng.normal(pool, 0.6))
-    )
-    refs = rng.permuted(np.tile(pool, (MAIN.n, 1)), axis=1)[:, : MAIN.k]
-    outcomes = (truth[:, None] > refs) == (rng.random(refs.shape) < 0.8)
-    arrays = jax.device_put((np.float32(rng.normal(truth, 0.6)), refs, np.float32(outcomes)))
-    median = jax.jit(lambda *arguments: rr.posterior(*arguments).median)
-    calls = {"calibrate": calibrate, "posterior": partial(median, calibrate(), *arrays)}
-    return timing.best(calls, rounds=2)
+def calibrated_table(fits: dict[float, calibrated.Costs]) -> list[str]:
+    return [
+        "| judge's accuracy | microseconds a query | floors | with `nodes` and `cdf` "
+        "| worst error, in tolerances | first call, s | scratch, MB |",
+        "|--:" * 7 + "|",
+        *(
+            f"| {accuracy} | {c.microseconds:.1f} | {c.summaries:,.0f} | {c.whole:,.0f} "
+            f"| {c.worst_error:.2f} | {c.first_call:.1f} | {c.scratch / 1e6:.0f} |"
+            for accuracy, c in fits.items()
+        ),
+    ]
 
 
-def targets(costs: dict[Case, dict[str, float]]) -> list[str]:
+def targets(costs: dict[Case, dict[str, float]], fit: calibrated.Costs) -> list[str]:
     main, shared = costs[MAIN], costs[SHARED]
-    ours, calibrated = main["refine"], calibrated_costs()
-    posterior = calibrated["posterior"] / MAIN.n * 1e9
+    ours = main["refine"]
     rows = [
         ("speed over the SciPy loop", ">=", 200, main["SciPy"] / ours),
         ("speed over the Numba loop", ">=", 2, main["Numba"] / ours),
@@ -115,8 +116,9 @@ def targets(costs: dict[Case, dict[str, float]]) -> list[str]:
         ("time for ten times `k`", "<=", 12, costs[MORE_COMPARISONS]["refine"] / ours),
         ("value and gradient over value", "<=", 2, gradient_cost()),
         ("first call, seconds", "<=", 2, main["first call"]),
-        ("`posterior`, time in floors", "<=", 250, posterior / main["floor"]),
-        ("`calibrate` once compiled, seconds", "<=", 2, calibrated["calibrate"]),
+        ("`posterior`, time in floors", "<=", 250, fit.whole),
+        ("its worst error, in tolerances", "<=", 1, fit.worst_error),
+        ("`calibrate` once compiled, seconds", "<=", 2, fit.calibrate),
     ]
     lines = ["| 100,000 queries, `k = 30` | target | measured | |", "|---|---|--:|---|"]
     for name, sense, target, figure in rows:
@@ -141,11 +143,15 @@ def main() -> None:
         "|--:" * (len(SOLVERS) + 6) + "|",
     ]
     costs = {}
-    for case in TARGET_CASES + ([] if arguments.quick else [SHARP, *OTHER_CASES]):
+    for case in TARGET_CASES + ([] if arguments.quick else SHARP_CASES + OTHER_CASES):
         costs[case], row = measure(case)
         print(row, file=sys.stderr)
         lines.append(row)
-    report = "\n".join([*lines, "", *targets(costs), ""])
+    accuracies = [ACCURACY] if arguments.quick else [0.65, ACCURACY, 0.95]
+    fits = {accuracy: calibrated.measure(MAIN.n, MAIN.k, accuracy) for accuracy in accuracies}
+    report = "\n".join(
+        [*lines, "", *calibrated_table(fits), "", *targets(costs, fits[ACCURACY]), ""]
+    )
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
     arguments.output.write_text(report, encoding="utf-8")
     print(report)

@@ -10,6 +10,7 @@ from numpyro.infer import MCMC, NUTS
 from scipy.special import entr, logit
 
 import rankrefine_jax as rr
+from rankrefine_jax._arrays.calibrated.inference import LEAST_FOR_SURVEY
 from rankrefine_jax._arrays.calibrated.scale import KNOTS, Scale
 from rankrefine_jax._tables.calibrated.fit import fit_study
 from rankrefine_jax._tables.frames import from_frames
@@ -64,6 +65,14 @@ def one(calibration, prediction, ref_values, outcomes, k=32, **options):
     return rr.posterior(calibration, prediction, *padded, **{"std": 1.0} | options)
 
 
+def assert_close(truth, mean, std, quantiles, world):
+    """To the tolerance that `posterior` documents."""
+    errors = dense.errors(truth, mean, std, LEVELS, quantiles)
+    assert errors[2:].max() < 1
+    on_one_label = 0.02 * world.values.std()
+    assert max(abs(mean - truth.mean), abs(std - truth.std)) < 0.01 * max(truth.std, on_one_label)
+
+
 def test_a_lapse_leaves_a_distant_prior_alone():
     result = one(plain(0.1, 0.35, 0.01), 6.0, [0.0], [1])
     np.testing.assert_allclose(result.quantile(LEVELS), [5.8355, 6, 6.1645], atol=1e-3)
@@ -97,14 +106,7 @@ def test_matches_dense_quadrature(labels, judge, k):
     )
     result = one(*arguments, k=32 if k < 32 else k, std=world.std)
     truth = dense.posterior(*arguments, std=world.std)
-    errors = dense.errors(
-        truth, result.mean, result.std, LEVELS, np.asarray(result.quantile(LEVELS))
-    )
-    # The limits that `posterior` documents.
-    assert errors[2:].max() < (1 if k <= 30 else 2)
-    on_one_label = 0.005 * world.values.std()
-    assert abs(result.mean - truth.mean) < 0.02 * max(truth.std, on_one_label)
-    assert abs(result.std - truth.std) < max(0.05 * truth.std, on_one_label)
+    assert_close(truth, result.mean, result.std, np.asarray(result.quantile(LEVELS)), world)
     assert result.count == k
 
 
@@ -173,3 +175,66 @@ def test_the_information_gain_matches_its_definition():
         entr(wins @ masses) + entr(1 - wins @ masses) - (entr(wins) + entr(1 - wins)) @ masses
     )
     np.testing.assert_allclose(rr.information_gain(*arguments, candidates), expected, atol=2e-3)
+
+
+def large_batch(labels, judge):
+    """Queries with missing, tied and weighted answers, from a judge who favours the left."""
+    world, rng, shape = WORLDS[labels], np.random.default_rng(0), (LEAST_FOR_SURVEY, 24)
+    calibration = fitted(labels, judge)
+    leaning = calibration.judges._replace(lean=np.float32([0.3]), nudge=np.float32([0.2]))
+    queries, met = rng.integers(50, 250, shape[0]), rng.integers(50, size=shape)
+    outcomes = JUDGES[judge](world.values, queries.repeat(shape[1]), met.ravel(), rng)
+    outcomes = np.choose(
+        rng.choice(3, shape, p=[0.8, 0.1, 0.1]), [outcomes.reshape(shape), 0.5, np.nan]
+    )
+    return calibration._replace(judges=leaning), {
+        "prediction": world.prediction[queries]
+        + world.std * rng.choice([0] * 8 + [3, -30], shape[0]),
+        "ref_values": world.values[met],
+        "outcomes": outcomes,
+        "std": np.full(shape[0], world.std),
+        "weights": rng.choice([1, 1, 0.5, 2], shape),
+        "query_on_left": rng.random(shape) < 0.5,
+    }
+
+
+@pytest.mark.parametrize("judge", JUDGES)
+@pytest.mark.parametrize("labels", WORLDS)
+def test_a_large_batch_matches_dense_quadrature(labels, judge):
+    calibration, given = large_batch(labels, judge)
+    result = rr.posterior(calibration, **given)
+    quantiles, result = np.asarray(result.quantile(LEVELS)), jax.device_get(result)
+    assert not np.isnan(result.median).any()
+    for row in range(0, LEAST_FOR_SURVEY, 80):
+        truth = dense.posterior(calibration, **{name: x[row] for name, x in given.items()})
+        assert_close(truth, result.mean[row], result.std[row], quantiles[:, row], WORLDS[labels])
+
+
+@pytest.mark.parametrize(("judge", "least", "most"), [("opinion", 0.8, 1), ("flip 0.95", 0.2, 0.8)])
+def test_only_the_hard_queries_of_a_large_batch_get_nodes_of_their_own(judge, least, most):
+    calibration, given = large_batch("smooth", judge)
+    _, sharing = np.unique(rr.posterior(calibration, **given).nodes, axis=0, return_counts=True)
+    assert least < sharing.max() / LEAST_FOR_SURVEY < most
+
+
+def test_an_invalid_row_of_a_large_batch_changes_no_other():
+    calibration, given = large_batch("smooth", "flip 0.95")
+    clean = rr.posterior(calibration, **given)
+    given["outcomes"][0, 0], given["prediction"][1], given["std"][2] = 70, np.nan, 0
+    result = jax.device_get(rr.posterior(calibration, **given))
+    assert result.status[:3].tolist() == [rr.Status.INVALID_INPUT] * 2 + [rr.Status.OK]
+    assert (result.median[2], result.std[2]) == (np.float32(given["prediction"][2]), 0)
+    np.testing.assert_array_equal(result.median[3:], clean.median[3:])
+
+
+def test_a_large_batch_has_the_derivatives_of_its_values():
+    calibration, given = large_batch("smooth", "opinion")
+
+    def chance(pull):
+        outcomes = given["outcomes"] + pull * (0.9 - np.nan_to_num(given["outcomes"]))
+        return rr.posterior(calibration, **given | {"outcomes": outcomes}).prob_above(0.3)
+
+    _, rates = jax.jit(lambda: jax.jvp(chance, (0.2,), (1.0,)))()
+    differences = (chance(0.22) - chance(0.18)) / 0.04
+    assert np.mean(np.abs(rates)) > 0.1
+    np.testing.assert_allclose(rates, differences, atol=0.03)

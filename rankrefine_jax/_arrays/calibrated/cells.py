@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-CELLS = 384
+CELLS = 416
 TOLERANCE = 0.01  # in posterior standard deviations,
 PROBABILITY_TOLERANCE = 1e-3  # or in probability, where the density is too low to fix a quantile
 _RUN = 16
@@ -24,9 +24,12 @@ class Integral(NamedTuple):
 
 
 def summed(
-    scores: Array, labels: Array, masses: Array, doubtful: Array, *, is_survey: bool = False
+    scores: Array, labels: Array, masses: Array, doubtful: Array, caution: Array | None = None
 ) -> Integral:
-    """From the cells' masses, in any unit, and the part of each that may be wrong."""
+    """From the cells' masses, in any unit, and the part of each that may be wrong.
+
+    Cells that were not drawn for this query need `caution`, a factor on each pair's error.
+    """
     below = running_total(masses)
     per_total = 1 / below[-1]
     masses, widths = masses * per_total, jnp.diff(labels)
@@ -49,7 +52,7 @@ def summed(
         resolved + squares
     )
     error = jnp.maximum(
-        _quantile_error(labels, masses, std, is_survey), doubt.sum() / (2 * TOLERANCE * resolved)
+        _quantile_error(labels, masses, std, caution), doubt.sum() / (2 * TOLERANCE * resolved)
     )
     return Integral(scores, labels, below * per_total, mean, std, lax.stop_gradient(error))
 
@@ -65,17 +68,16 @@ def running_total(masses: Array) -> Array:
     return jnp.pad((runs + before[:, None]).reshape(-1), (1, 0))
 
 
-def _quantile_error(labels: Array, masses: Array, std: Array, is_survey: bool) -> Array:
+def _quantile_error(labels: Array, masses: Array, std: Array, caution: Array | None) -> Array:
     """How far the middle edge of each two cells is from a straight line, over four.
 
     Merging the two would make that error, and the rule's error goes with the square of the width.
     """
     (m0, m1), (w0, w1) = ((x[::2], x[1::2]) for x in (masses, jnp.diff(labels)))
     bend = jnp.abs(m0 * w1 - m1 * w0) / 4
-    if is_survey:
-        # Its masses offset part of the error. But its cells, which were not drawn for this query,
-        # can be far from even within where one of the two holds nearly all the mass.
-        bend *= 0.8 + 1.6 * jnp.square(4 * bend / jnp.maximum(m0 * w1 + m1 * w0, 1e-30))
+    if caution is not None:
+        # Where one of the two holds nearly all the mass, it may be far from even within.
+        bend *= caution * (1 + 2 * jnp.square(4 * bend / jnp.maximum(m0 * w1 + m1 * w0, 1e-30)))
     in_labels = jnp.maximum(TOLERANCE * std, jnp.finfo(std.dtype).eps * jnp.abs(labels[1::2]))
     allowed = jnp.maximum((m0 + m1) * in_labels, (w0 + w1) * PROBABILITY_TOLERANCE)
     return jnp.max(bend / jnp.where(allowed > 0, allowed, 1))

@@ -35,7 +35,7 @@ class Posterior(NamedTuple):
         std: the posterior standard deviation.
         status: `Status` codes. With an error code, the summaries are NaN.
         count: the comparisons used, those with an outcome and a weight above 0.
-        nodes: ascending labels, on one more axis, placed for each query.
+        nodes: ascending labels, on one more axis. They may differ between queries.
         cdf: the distribution function at `nodes`, between which it is linear.
     """
 
@@ -78,11 +78,11 @@ def posterior(
 
         p(u) ~ prior(u | prediction, std) * integral p(z | u) prod_i P(outcomes_i | z - u_i) dz.
 
-    Both integrals run over nodes placed for each query. The nodes are redrawn until the estimated
-    error is under 0.01 posterior standard deviations or, where the density is too low to fix a
-    quantile, 0.001 in probability; a few hard rows end at up to twice that. `std` feels the far
-    tails, and can be 5% off, or more if nearly all the mass is on one label. The results are
-    differentiable in every floating-point argument.
+    Both integrals run over nodes that are redrawn for a query until its estimated error is under
+    0.01 posterior standard deviations or, where the density is too low to fix a quantile, 0.001 in
+    probability. With nearly all the mass on one label, `std` is only known to be near 0. In a large
+    batch most queries meet that tolerance on shared nodes, so within it a result can depend on the
+    batch's size. The results are differentiable in every floating-point argument.
 
     Args:
         calibration: what `calibrate` returned.

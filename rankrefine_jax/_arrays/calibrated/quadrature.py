@@ -4,6 +4,8 @@ The prior's mass in each cell is exact, so no peak of it can fall between nodes.
 around the references, and are redrawn until halving them would change little.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -99,10 +101,8 @@ def _redraw(integral: Integral, masses: Array, steps: Array) -> Array:
     # The cube root in labels is for the std, which a long tail of labels can decide.
     needs = masses, cube_root(integral.scores), cube_root(integral.labels), jnp.sqrt(steps)
     kept = [jnp.where(masses > 1e-11, need, 0) for need in needs]
-    need = sum(
-        share * part / (part.sum() + floor)
-        for share, part, floor in zip(_SHARES, kept, (0, 1e-30, 1e-30, 0.1), strict=True)
-    )
+    parts = zip(_SHARES, kept, (0, 1e-30, 1e-30, 0.1), strict=True)
+    need = functools.reduce(jnp.add, (share * x / (x.sum() + floor) for share, x, floor in parts))
     # Invert the running total at even levels. Counting the edges under each level spares a search.
     reached = cells.running_total(need)
     reached = (reached * (1 / reached[-1]) - _MARGIN) * (CELLS / (1 - 2 * _MARGIN))

@@ -27,8 +27,7 @@ _CHUNK = 10  # comparisons that are added in one pass
 _ROUGHEST = 0.4  # the likelihood's squared steps over its squares, for a peak one node wide
 
 # The cells' edges. Each pair of cells, as their error is estimated, lies between two knots.
-_FINEST = 1 / 64
-_WIDTHS = np.r_[np.repeat([1, 2, 4], [128, 32, 16]) * _FINEST, 0.07 * 1.4 ** np.arange(16)]
+_WIDTHS = np.r_[1 / np.repeat([96, 64, 32, 16], [96, 48, 32, 16]), 0.07 * 1.4 ** np.arange(16)]
 _EDGES = np.r_[-np.cumsum(_WIDTHS)[::-1], 0, np.cumsum(_WIDTHS)]
 
 
@@ -40,6 +39,7 @@ class Survey(NamedTuple):
     kernel: Array  # (nodes, cells)
     is_outside: Array  # for each cell, whether it may be perceived beyond the grid
     edges: Scale
+    caution: Array  # for each pair of cells
     is_fine: Array  # whether the grid resolves every judge's temperature
 
 
@@ -60,10 +60,14 @@ def prepare(voices: Curve, opinion: Opinion, scale: Scale) -> Survey:
     centres = edges.position[None, :-1] + quarters * jnp.diff(edges.position)[None]
     centres *= opinion.gain
     # Sharpened this much, a cell's mass puts as much error at its edges as in its middle.
-    kernel = _kernel(grid, centres, opinion.std**2 - _FINEST**2 / 8).mean(axis=1)
+    sharpening = np.minimum(np.diff(_EDGES), 1 / 64).astype(dtype)[None] ** 2 / 8
+    kernel = _kernel(grid, centres, opinion.std**2 - sharpening).mean(axis=1)
     is_outside = jnp.abs(centres).max(axis=0) + 3 * opinion.std > end
+    # Next to a tie the position leaps, and the likelihood with it.
+    leaps = jnp.diff(edges.position[::2]) > 1.5 * np.diff(_EDGES[::2]).astype(dtype)
+    caution = jnp.where(leaps, 3, 1.2).astype(dtype)
     is_fine = grid.spacing * voices.sharpness.max() < 1.5
-    return Survey(grid, table, kernel, is_outside, edges, is_fine)
+    return Survey(grid, table, kernel, is_outside, edges, caution, is_fine)
 
 
 def integrate(survey: Survey, problem: Problem, voice: Array) -> cells.Integral:
@@ -83,7 +87,7 @@ def integrate(survey: Survey, problem: Problem, voice: Array) -> cells.Integral:
     prior = problem.prior.narrow_masses(scores, survey.edges.latent)
     masses = prior * opinion.with_blunders(blurred, nodes, likelihood)
     doubtful = jnp.where(survey.is_outside, masses, 0) * _change_beyond(window, met, opinion)
-    integral = cells.summed(scores, survey.edges.label, masses, doubtful, is_survey=True)
+    integral = cells.summed(scores, survey.edges.label, masses, doubtful, survey.caution)
 
     applies = survey.is_fine & ~jnp.isnan(integral.error)
     applies &= jnp.all(jnp.abs(place - NODES / 2) < NODES / 2 + _OVERHANG - 1)
@@ -125,8 +129,8 @@ def _kernel(grid: Window, centres: Array, variance: Array) -> Array:
     Hermite terms bring its moments back, so that with no variance the weights interpolate.
     """
     sampled = jnp.maximum(variance, (0.75 * grid.spacing) ** 2)
-    excess, step = 1 - variance / sampled, grid.spacing * lax.rsqrt(sampled)
-    distance = (grid.nodes[:, None, None] - centres[None]) * lax.rsqrt(sampled)
+    excess, step = (1 - variance / sampled)[None], grid.spacing * lax.rsqrt(sampled)[None]
+    distance = (grid.nodes[:, None, None] - centres[None]) * lax.rsqrt(sampled)[None]
     square = jnp.minimum(distance**2, 100)
     hermite = 1 - excess * (square - 1) / 2 + excess**2 * (square**2 - 6 * square + 3) / 8
     weights = jnp.exp(-square / 2) * hermite * (step / (2 * jnp.pi) ** 0.5)
