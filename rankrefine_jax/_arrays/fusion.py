@@ -5,6 +5,7 @@ operation whose result is used twice, and stores what passes between them. Every
 some 20 ms to compile. Nothing here matters to the mathematics.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -18,6 +19,7 @@ from jax import Array, lax
 Tree = TypeVar("Tree")
 
 _MOST_FIXED_POINT = 2047
+_TIED_COLUMNS = 5
 
 
 def inline(result: Array) -> Array:
@@ -85,8 +87,11 @@ def unrolled_sums(terms: Callable[[Any], Sequence[Array]], columns: Iterable[Any
 
     first, *others = columns
     totals = list(terms(first))
-    for column in others:
+    for number, column in enumerate(others, 2):
         totals = add(totals, column)
+        if number % _TIED_COLUMNS == 0 and len(totals) > 2:
+            # Or XLA would finish one sum before it starts the next, and keep every term meanwhile.
+            totals[0] += 0 * functools.reduce(operator.add, totals[1:])
     return totals
 
 

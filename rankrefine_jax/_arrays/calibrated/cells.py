@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-CELLS = 416
+CELLS = 448
 TOLERANCE = 0.01  # in posterior standard deviations,
 PROBABILITY_TOLERANCE = 1e-3  # or in probability, where the density is too low to fix a quantile
 _RUN = 16

@@ -27,8 +27,11 @@ _CHUNK = 10  # comparisons that are added in one pass
 _ROUGHEST = 0.4  # the likelihood's squared steps over its squares, for a peak one node wide
 
 # The cells' edges. Each pair of cells, as their error is estimated, lies between two knots.
-_WIDTHS = np.r_[1 / np.repeat([96, 64, 32, 16], [96, 48, 32, 16]), 0.07 * 1.4 ** np.arange(16)]
+_EVEN = 1 / np.repeat([96, 64, 32, 16, 10], [96, 48, 32, 16, 16])
+_WIDTHS = np.r_[_EVEN, 0.11 * 1.32 ** np.arange(16)]
 _EDGES = np.r_[-np.cumsum(_WIDTHS)[::-1], 0, np.cumsum(_WIDTHS)]
+# What lies beyond the last edge adds about as much to the variance as the last two cells do.
+_LOST_TAILS = np.r_[1, 1, np.zeros(cells.CELLS - 4), 1, 1]
 
 
 class Survey(NamedTuple):
@@ -86,7 +89,8 @@ def integrate(survey: Survey, problem: Problem, voice: Array) -> cells.Integral:
     scores = jnp.asarray(_EDGES, nodes.dtype)
     prior = problem.prior.narrow_masses(scores, survey.edges.latent)
     masses = prior * opinion.with_blunders(blurred, nodes, likelihood)
-    doubtful = jnp.where(survey.is_outside, masses, 0) * _change_beyond(window, met, opinion)
+    doubt = jnp.where(survey.is_outside, _change_beyond(window, met, opinion), 0)
+    doubtful = masses * (doubt + _LOST_TAILS.astype(masses.dtype))
     integral = cells.summed(scores, survey.edges.label, masses, doubtful, survey.caution)
 
     applies = survey.is_fine & ~jnp.isnan(integral.error)
