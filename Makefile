@@ -6,9 +6,10 @@ BIN := .venv/bin
 demo: .venv/.core
 	$(BIN)/rankrefine demo
 
-# The two workers share what they compile, which is most of their work.
+# Compiling is most of the work, so the two workers share it and optimise less.
 test: .venv/.with-test
-	JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax $(BIN)/pytest -q -n 2 --dist loadfile
+	JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax XLA_FLAGS=--xla_backend_optimization_level=1 \
+		$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/.with-test .venv/.with-lint
 	$(BIN)/ruff check .

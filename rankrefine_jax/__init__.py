@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from rankrefine_jax import aggregation, baselines, diagnostics, simulate
 from rankrefine_jax._arrays.calibrated.calibration import calibrate
-from rankrefine_jax._arrays.calibrated.inference import Posterior, posterior
+from rankrefine_jax._arrays.calibrated.inference import posterior
 from rankrefine_jax._arrays.calibrated.information import information_gain
 from rankrefine_jax._arrays.calibrated.model import Calibration
+from rankrefine_jax._arrays.calibrated.result import Posterior
 from rankrefine_jax._arrays.paper.density import log_posterior
 from rankrefine_jax._arrays.paper.gating import gate
 from rankrefine_jax._arrays.paper.joint import JointRefined, refine_joint

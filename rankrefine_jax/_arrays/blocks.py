@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 BLOCK_ELEMENTS = 2**14
 # XLA does not vectorise a loop that its threads cannot share evenly.
 _ALIGNMENT = 96
-TRUSTED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+_UNWRAPPED: dict[str, Any] = {"allow_negative_indices": False}
 
 
 class Block(NamedTuple):
@@ -45,14 +45,10 @@ class Block(NamedTuple):
         def cut(array: Array) -> Array:
             if array.shape[:-1] != self.batch:
                 return self._rows(array[..., index : index + 1])[:, 0]
-            flat, corner = (
-                array.reshape(-1, array.shape[-1]),
-                (jnp.int32(self.start), np.int32(index)),
-            )
-            return lax.dynamic_slice(
-                flat, corner, (self.size, 1), allow_negative_indices=False
-            ).reshape(-1)
+            flat = array.reshape(-1, array.shape[-1])
+            return lax.dynamic_slice(flat, corner, (self.size, 1), **_UNWRAPPED).reshape(-1)
 
+        corner = jnp.int32(self.start), np.int32(index)
         return jax.tree.map(cut, tree)
 
     def _rows(self, array: Array) -> Array:
@@ -60,9 +56,8 @@ class Block(NamedTuple):
         if self.size == 0:
             return jnp.zeros((0, k), array.dtype)
         if rows == math.prod(self.batch):
-            return lax.dynamic_slice_in_dim(
-                array.reshape(rows, k), self.start, self.size, allow_negative_indices=False
-            )
+            flat = array.reshape(rows, k)
+            return lax.dynamic_slice_in_dim(flat, self.start, self.size, **_UNWRAPPED)
         return _take_rows(array, self.batch, self.start + jnp.arange(self.size, dtype=jnp.int32))
 
 
@@ -129,7 +124,7 @@ def map_blocks(function: Callable[[Block], Result], batch: Shape, largest: int) 
         # The last block steps back to end with the batch, so that all blocks have one shape.
         start = jnp.minimum(number * size, total - size).astype(jnp.int32)
         write = functools.partial(
-            lax.dynamic_update_slice_in_dim, start_index=start, axis=0, allow_negative_indices=False
+            lax.dynamic_update_slice_in_dim, start_index=start, axis=0, **_UNWRAPPED
         )
         return jax.tree.map(write, results, run_block(start))
 

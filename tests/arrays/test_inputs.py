@@ -106,13 +106,11 @@ def test_a_second_call_does_not_trace_or_compile(function):
     assert events == []
 
 
-@pytest.mark.parametrize(
-    ("batch", "width"), [((7,), 5000), ((3, 5), 4000), ((2, 1601), 1), ((), 1)]
-)
-def test_blocks_cover_every_query_once(batch, width):
+@pytest.mark.parametrize(("batch", "block"), [((7,), 3), ((3, 5), 4), ((2, 1601), 2**14), ((), 8)])
+def test_blocks_cover_every_query_once(batch, block):
     scalars = np.arange(np.prod(batch), dtype="float32").reshape(batch)
     rows = np.arange(2 * np.prod(batch[-1:]), dtype="float32").reshape(*batch[-1:], 2)
-    result = blocks.map_queries(jnp.add, batch, jnp.array(scalars), jnp.array(rows), width=width)
+    result = blocks.map_queries(jnp.add, batch, jnp.array(scalars), jnp.array(rows), block=block)
     np.testing.assert_array_equal(result, scalars[..., None] + rows)
 
 

@@ -178,22 +178,26 @@ def test_the_information_gain_matches_its_definition():
 
 
 def large_batch(labels, judge):
-    """Queries with missing, tied and weighted answers, from a judge who favours the left."""
+    """Queries with missing, tied and weighted answers, from judges who differ."""
     world, rng, shape = WORLDS[labels], np.random.default_rng(0), (LEAST_FOR_SURVEY, 24)
     calibration = fitted(labels, judge)
-    leaning = calibration.judges._replace(lean=np.float32([0.3]), nudge=np.float32([0.2]))
+    one, scaled = calibration.judges, np.float32([1, 0.7, 1.3])
+    panel = one._make(
+        [one.skill * scaled, one.temperature * scaled**-1, *(0.2 * scaled,) * 2, scaled / 200]
+    )
     queries, met = rng.integers(50, 250, shape[0]), rng.integers(50, size=shape)
     outcomes = JUDGES[judge](world.values, queries.repeat(shape[1]), met.ravel(), rng)
     outcomes = np.choose(
         rng.choice(3, shape, p=[0.8, 0.1, 0.1]), [outcomes.reshape(shape), 0.5, np.nan]
     )
-    return calibration._replace(judges=leaning), {
+    return calibration._replace(judges=panel), {
         "prediction": world.prediction[queries]
         + world.std * rng.choice([0] * 8 + [3, -30], shape[0]),
         "ref_values": world.values[met],
         "outcomes": outcomes,
         "std": np.full(shape[0], world.std),
         "weights": rng.choice([1, 1, 0.5, 2], shape),
+        "judges": rng.integers(-1, 2, shape),
         "query_on_left": rng.random(shape) < 0.5,
     }
 
@@ -204,7 +208,8 @@ def test_a_large_batch_matches_dense_quadrature(labels, judge):
     calibration, given = large_batch(labels, judge)
     result = rr.posterior(calibration, **given)
     quantiles, result = np.asarray(result.quantile(LEVELS)), jax.device_get(result)
-    assert not np.isnan(result.median).any()
+    assert np.all(np.diff(result.cdf) >= 0)
+    assert np.all(result.cdf[:, [0, -1]] == [0, 1])
     for row in range(0, LEAST_FOR_SURVEY, 80):
         truth = dense.posterior(calibration, **{name: x[row] for name, x in given.items()})
         assert_close(truth, result.mean[row], result.std[row], quantiles[:, row], WORLDS[labels])

@@ -41,20 +41,17 @@ def summed(
     offset = jnp.sum(masses * centres)
     squares = jnp.square(centres - offset)
     variance = jnp.sum(masses * squares)
-    mean, std = (
-        anchor + unit * offset,
-        jnp.where(variance > 0, unit * jnp.sqrt(variance + 1e-36), 0),
-    )
+    mean = anchor + unit * offset
+    std = jnp.where(variance > 0, unit * jnp.sqrt(variance + 1e-36), 0)
 
     # Standing for a cell by its centre is out by its own variance or less. Far cells can decide it.
     resolved = variance + jnp.square(100 * jnp.finfo(mean.dtype).eps * mean / unit) + 1e-36
-    doubt = masses * jnp.square(widths * (1 / unit)) / 6 + doubtful * per_total * (
-        resolved + squares
-    )
-    error = jnp.maximum(
-        _quantile_error(labels, masses, std, caution), doubt.sum() / (2 * TOLERANCE * resolved)
-    )
-    return Integral(scores, labels, below * per_total, mean, std, lax.stop_gradient(error))
+    of_widths = masses * jnp.square(widths * (1 / unit)) / 6
+    of_doubt = doubtful * per_total * (resolved + squares)
+    error = jnp.sum(of_widths + of_doubt) / (2 * TOLERANCE * resolved)
+    error = jnp.maximum(error, _quantile_error(labels, masses, std, caution))
+    below = jnp.where(below >= below[-1], 1, below * per_total)
+    return Integral(scores, labels, below, mean, std, lax.stop_gradient(error))
 
 
 def running_total(masses: Array) -> Array:

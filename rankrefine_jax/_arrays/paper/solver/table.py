@@ -4,18 +4,18 @@ The sums are then one function of the query's value, and a query's outcomes matt
 their total. That function is tabulated once, and a sweep becomes a look-up.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from rankrefine_jax._arrays import fusion
-from rankrefine_jax._arrays.blocks import TRUSTED
 from rankrefine_jax._arrays.paper.solver import series, start, tally
 from rankrefine_jax._arrays.paper.solver.series import Anchor
 
 _NODES = 1024
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 # In temperatures from the outermost reference, by the size of a float: no sum changes beyond it.
 _MARGIN = {4: 18, 8: 38}
 # The references' spread in temperatures. The first guess needs a further step for each it exceeds.
@@ -55,14 +55,15 @@ def first_steps(anchor: Anchor, table: Table, outcomes: Array) -> Array:
     """Guess each mode and take `series.step`s. The point is NaN if the table does not apply."""
     totals, k = tally.of_complete(outcomes.astype(table.origin.dtype)), outcomes.shape[-1]
 
-    def step(_: Array, state: Array) -> Array:
+    def step(_turn: Array, state: Array) -> Array:
         nearest = jnp.floor((state.real - table.origin) * (1 / table.spacing) + 0.5)
         row = jnp.clip(nearest.astype(jnp.int32), 0, _NODES - 1)
         columns = range(table.sums.shape[1])
-        sums = [fusion.inline(table.sums.at[row, j].get(**TRUSTED)) for j in columns]
+        sums = [fusion.inline(table.sums.at[row, j].get(**_IN_BOUNDS)) for j in columns]
         node = table.origin + table.spacing * nearest
-        own = lax.optimization_barrier((anchor, totals, state))  # Or XLA stores what is invariant.
-        return series.step(own[0], own[1], node, sums, k * fusion.rounding(k))
+        # Or XLA would move parts of the step out of the loop, and store them.
+        same_anchor, same_totals, _ = lax.optimization_barrier((anchor, totals, state))
+        return series.step(same_anchor, same_totals, node, sums, k * fusion.rounding(k))
 
     guess = start.guess(anchor, totals, table.centre - anchor.mean, table.variance)
     return lax.fori_loop(0, table.steps, step, lax.complex(guess, guess))
