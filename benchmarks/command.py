@@ -63,13 +63,16 @@ def main() -> None:
                 "import sys, jax, polars; polars.read_parquet(sys.argv[1])",
                 str(folder / "comparisons.parquet"),
             )
-            seconds, gigabytes = measure(
+            command = (
                 "from rankrefine_jax._cli import main; main()",
                 "refine",
                 f"--method={arguments.method}",
                 f"--output={folder / 'result.parquet'}",
                 *(f"--{role}={folder / role}.parquet" for role in ROLES),
             )
+            # A short run is repeated, since other tenants of a machine can slow it by a third.
+            runs = sorted(measure(*command) for _ in range(5 if queries < 10**5 else 1))
+        seconds, gigabytes = runs[len(runs) // 2]
         rows.append(f"| {queries:,} | {seconds:.1f} | {gigabytes:.1f} | {seconds / floor:.1f} |")
     print("| queries | seconds | peak GB | times the floor |\n|---|---|---|---|", *rows, sep="\n")
 

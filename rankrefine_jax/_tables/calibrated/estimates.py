@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rankrefine_jax._arrays.calibrated.inference import posterior
-from rankrefine_jax._tables.batches import Batch, map_batches
+from rankrefine_jax._tables.batches import Batch, batches, map_batches
 from rankrefine_jax._tables.calibrated.fit import Fit
 from rankrefine_jax._tables.calibrated.repeats import own_weights
 from rankrefine_jax._tables.compiling import in_haste
@@ -39,6 +39,13 @@ def arguments(fit: Fit, study: Study, batch: Batch) -> dict[str, Any]:
         "judges": fit.judge_codes(study)[batch.pad(compared.judge, 0)],
         "query_on_left": batch.pad(compared.query_on_left, False),
     }
+
+
+def compile_ahead(study: Study, blank: Fit) -> None:
+    """Compile what `estimate` will run first, if the job is small."""
+    batch = next(batches(study.counts), None)
+    if batch and batch.is_small:
+        in_haste(posterior).lower(blank.model, **arguments(blank, study, batch)).compile()
 
 
 def estimate(

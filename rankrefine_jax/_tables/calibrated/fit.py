@@ -1,5 +1,6 @@
 """A study's calibration, fitted on a sample of bounded size that is padded to a few shapes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
@@ -10,7 +11,7 @@ from rankrefine_jax._arrays.calibrated.fit.optimisation import optimise
 from rankrefine_jax._arrays.calibrated.model import Calibration
 from rankrefine_jax._arrays.status import Status
 from rankrefine_jax._tables.calibrated.repeats import own_weights, pair_weights
-from rankrefine_jax._tables.compiling import in_haste
+from rankrefine_jax._tables.compiling import run_in_haste
 from rankrefine_jax._tables.messages import InputError
 from rankrefine_jax._tables.study import Study
 
@@ -43,8 +44,11 @@ class Fit:
         return np.array([known.get(name, -1) for name in study.judges], np.int32)
 
 
-def fit_study(study: Study) -> Fit:
-    """Calibrate on the study, or on a seeded sample of a large one."""
+def fit_study(study: Study, meanwhile: Callable[[Fit], None] = lambda _: None) -> Fit:
+    """Calibrate on the study, or on a seeded sample of a large one.
+
+    While the fit compiles, `meanwhile` is called with a blank one of the same shapes.
+    """
     rng = np.random.default_rng(0)
     values, groups = study.reference_value, study.reference_group
     origin = float(np.median(values))
@@ -91,7 +95,7 @@ def fit_study(study: Study) -> Fit:
         judges=_pad(judge, n_answers, 0),
         n_judges=_padded(len(names), 1),
     )
-    model = jax.device_get(in_haste(optimise)(data))
+    model = jax.device_get(run_in_haste(optimise, data, lambda blank: meanwhile(Fit(blank))))
     if Status(model.status).is_error:
         raise InputError(
             "The calibration failed. Check that the predictions and the references' values are in "

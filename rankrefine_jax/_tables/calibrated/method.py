@@ -1,5 +1,6 @@
 """The method `calibrated`: from a study to result columns, saying what was fitted."""
 
+import functools
 import os
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from rankrefine_jax._arrays.calibrated.model import Calibration
 from rankrefine_jax._arrays.status import Status
 from rankrefine_jax._tables import picking
 from rankrefine_jax._tables.calibrated import held_out
-from rankrefine_jax._tables.calibrated.estimates import estimate
+from rankrefine_jax._tables.calibrated.estimates import compile_ahead, estimate
 from rankrefine_jax._tables.calibrated.fit import Fit, fit_study
 from rankrefine_jax._tables.calibrated.report import judge_accuracy, report_on
 from rankrefine_jax._tables.calibrated.stored import TableCalibration
@@ -72,7 +73,8 @@ def choose_fit(study: Study, calibration: object) -> Fit:
     if calibration is None:
         study = held_out.without_group_memory(study)
         folds = held_out.cross_fit(study) if held_out.has_groups(study) else []
-        return _explained(study, fit_study(study), held_out.widening_for_new_groups(study, folds))
+        fit = fit_study(study, meanwhile=functools.partial(compile_ahead, study))
+        return _explained(study, fit, held_out.widening_for_new_groups(study, folds))
     fit = given_fit(calibration)
     logger.info("Using the calibration as given.")
     strangers = sorted(set(study.judges) - set(fit.judges or ()) - {""})
