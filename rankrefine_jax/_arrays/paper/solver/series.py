@@ -9,8 +9,9 @@ So one `tanh` for each comparison gives the slope all around the point, and sinc
 last term that is kept bounds all those that are left out.
 """
 
+import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -62,14 +63,16 @@ def step(
     unit = inline(0.25 / curvature)
     target = 2 * unit * gradient
     a = [unit * (-m if j % 2 else m + 4 / (j + 1) * precision) for j, m in enumerate(moments)]
-    s = inline(target / jnp.maximum(1 + a[1] * target, 0.3))
-    for _ in range(2):
-        reached, slope = _polynomial(a, s)
-        correction = inline((target - reached) / slope)
-        s += correction
-    size, slope = jnp.abs(s), _polynomial(a, s)[1]
+    rates = [(j + 1) * coefficient for j, coefficient in enumerate(a)]
+
+    # Start from the series of `target / s` in powers of `target`, and correct that by Newton.
+    inverse = [1, a[1], a[2] - a[1] * a[1], a[3] + a[1] * (2 * a[1] * a[1] - 3 * a[2])]
+    s = inline(target / jnp.maximum(_polynomial(inverse, target), 0.3))
+    correction = inline((target - s * _polynomial(a, s)) / _polynomial(rates, s))
+    s += correction
+    size, slope = jnp.abs(s), _polynomial(rates, s)
     is_guide = (size < _FARTHEST) & (jnp.abs(correction) < 0.1)
-    artanh = s * sum((s * s) ** j * (1 / (2 * j + 1)) for j in range(5))
+    artanh = s * _polynomial([1 / (2 * j + 1) for j in range(5)], s * s)
     stride = jnp.clip(2 * target, -_LONGEST_STRIDE, _LONGEST_STRIDE)
     value = point + temperature * jnp.where(is_guide, 2 * artanh, stride)
 
@@ -91,10 +94,9 @@ def step(
     return lax.complex(jnp.where(is_alone, anchor.mean, value), std)
 
 
-def _polynomial(a: Sequence[Array], s: Array) -> tuple[Array, Array]:
-    """`s (a_0 + a_1 s + ...)` and its derivative."""
-    value, slope = a[-1], a[-1]
-    for coefficient in reversed(a[:-1]):
-        value = value * s + coefficient
-        slope = slope * s + value
-    return value * s, slope
+def _polynomial(coefficients: Sequence[Any], x: Array) -> Array:
+    """By Estrin's scheme, whose chain of dependent operations is half as long as Horner's."""
+    if len(coefficients) == 1:
+        return coefficients[0]
+    pairs = itertools.zip_longest(coefficients[::2], coefficients[1::2])
+    return _polynomial([low if high is None else low + high * x for low, high in pairs], x * x)

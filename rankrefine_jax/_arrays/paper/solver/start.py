@@ -1,9 +1,11 @@
 """A first guess at a logistic posterior's mode, in closed form."""
 
+import math
+
 import jax.numpy as jnp
 from jax import Array
 
-from rankrefine_jax._arrays.fusion import inline
+from rankrefine_jax._arrays.fusion import bits, inline
 from rankrefine_jax._arrays.paper.solver.series import Anchor
 from rankrefine_jax._arrays.paper.solver.tally import Tally
 
@@ -19,10 +21,16 @@ def guess(anchor: Anchor, tally: Tally, centre: Array, variance: Array) -> Array
 
     # Average the sigmoid's inverse with the mean, each by its precision.
     wins, losses = tally.wins + 0.25, tally.weight - tally.wins + 0.25
-    estimate = centre + width * jnp.log(wins / losses)
+    estimate = centre + width * _rough_log_ratio(wins, losses)
     move = inline(estimate * wins * losses / (wins * losses + tally.weight * stiffness))
 
     # Where the two disagree the sigmoid is far from straight, so add a Newton step.
-    t = inline(jnp.tanh((move - centre) / (2 * width)))
+    t = inline(jnp.tanh((move - centre) * inline(0.5 / width)))
     slope = width * (tally.wins - tally.weight * (1 + t) / 2) - stiffness * move
     return mean + (move + slope / (stiffness + tally.weight * (1 - t * t) / 4))
+
+
+def _rough_log_ratio(above: Array, below: Array) -> Array:
+    """To within 0.06: a positive float's bits, read as an integer, are nearly its logarithm."""
+    per_bit = math.log(2) / 2 ** jnp.finfo(above.dtype).nmant
+    return (bits(above) - bits(below)).astype(above.dtype) * per_bit
