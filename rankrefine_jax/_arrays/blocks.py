@@ -51,6 +51,14 @@ class Block(NamedTuple):
         corner = jnp.int32(self.start), np.int32(index)
         return jax.tree.map(cut, tree)
 
+    def widened(self, array: Array, width: int) -> Array:
+        """The block's part of an array of shape `(*batch, k)`, with zeros up to `width` columns."""
+        # XLA vectorises these steps only in this order. It would pad the whole batch once, and
+        # store that, if it could see that the zero is the same for every block.
+        flat, zero = array.reshape(-1, array.shape[-1]), jnp.minimum(self.start, 0)
+        edges = (0, 0, 0), (0, width - flat.shape[-1], 0)
+        return self._rows(lax.pad(flat, zero.astype(flat.dtype), edges))
+
     def _rows(self, array: Array) -> Array:
         rows, k = math.prod(array.shape[:-1]), array.shape[-1]
         if self.size == 0:

@@ -96,8 +96,9 @@ def _first_draft(
 ) -> _Draft:
     """One step for every query of the block, by the cheapest solver that applies to it."""
     if shared is not None:
-        looked_up = table.first_steps(anchor, shared, block.of_comparisons(comparisons.outcomes))
-        complete = jnp.full_like(looked_up, comparisons.outcomes.shape[-1], jnp.int32)
+        totals = tally.of_complete(block, comparisons.outcomes, anchor.mean.dtype)
+        looked_up = table.first_steps(anchor, shared, totals, comparisons.outcomes.shape[-1])
+        complete = jnp.full_like(looked_up, totals.n_used, jnp.int32)
 
         def with_sweeps() -> tuple[Array, Array]:
             state, n_used = sweeps.first_step(anchor, block.of_comparisons(comparisons))

@@ -21,7 +21,7 @@ Column = tuple[Array, Array | None]
 def first_step(anchor: Anchor, block: Block, comparisons: Comparisons) -> tuple[Array, Array]:
     """The same as `sweeps.first_step`, for a block of the `comparisons`."""
     dtype, k = anchor.mean.dtype, comparisons.outcomes.shape[-1]
-    totals, flags = tally.of_few(block.of_comparisons(comparisons), dtype)
+    totals, flags = tally.of_few(block, comparisons, dtype)
 
     @jax.jit
     def masked(flag: Array, ref_value: Array, weight: Array | None) -> Column:

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from rankrefine_jax._arrays import fusion
-from rankrefine_jax._arrays.paper.solver import series, start, tally
+from rankrefine_jax._arrays.paper.solver import series, start
 from rankrefine_jax._arrays.paper.solver.series import Anchor
+from rankrefine_jax._arrays.paper.solver.tally import Tally
 
 _NODES = 1024
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -51,9 +52,8 @@ def build(ref_values: Array, temperature: Array) -> Table:
     return Table(origin, spacing, jnp.stack(fusion.bounded_sums(terms), 1), centre, variance, steps)
 
 
-def first_steps(anchor: Anchor, table: Table, outcomes: Array) -> Array:
+def first_steps(anchor: Anchor, table: Table, totals: Tally, k: int) -> Array:
     """Guess each mode and take `series.step`s. The point is NaN if the table does not apply."""
-    totals, k = tally.of_complete(outcomes.astype(table.origin.dtype)), outcomes.shape[-1]
 
     def step(_turn: Array, state: Array) -> Array:
         nearest = jnp.floor((state.real - table.origin) * (1 / table.spacing) + 0.5)

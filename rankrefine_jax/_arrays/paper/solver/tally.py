@@ -7,9 +7,11 @@ import numpy as np
 from jax import Array, lax
 
 from rankrefine_jax._arrays import fusion
+from rankrefine_jax._arrays.blocks import Block
 from rankrefine_jax._arrays.inputs import Comparisons
 
 FEW = 32
+_ORIGIN = 4  # the least power of two at which `FEW` invalid outcomes do not overflow
 
 
 class Tally(NamedTuple):
@@ -31,33 +33,59 @@ def used(columns: Comparisons, dtype: np.dtype) -> tuple[Array, Array, Array]:
     return is_used, jnp.where(is_used, outcome, 0), jnp.where(is_used, weight, 0)
 
 
-def of_few(columns: Comparisons, dtype: np.dtype) -> tuple[Tally, Array]:
+def of_few(block: Block, comparisons: Comparisons, dtype: np.dtype) -> tuple[Tally, Array]:
     """The tally of up to `FEW` comparisons, and an integer with a bit for each that is used."""
-    is_used, outcome, weight = used(columns, dtype)
-    flags = jnp.where(is_used, 1 << np.arange(is_used.shape[-1], dtype=np.uint32)[None], 0)
-    terms = [flags, outcome]
-    if columns.weights is not None:
-        terms = [flags, jnp.where(weight >= 0, weight * outcome, jnp.nan), weight]
-    are_valid, (flags, wins, *weights) = _checked_sums(outcome, terms)
-    count = lax.population_count(flags).astype(jnp.int32)
-    weight = weights[0] if weights else count.astype(dtype)
-    return Tally(count, weight, jnp.where(are_valid, wins, jnp.nan)), flags
+    k = comparisons.outcomes.shape[-1]
+    each_bit = 1 << np.arange(k, dtype=np.uint32)[None]
+    if comparisons.weights is None:
+        outcomes = _in_whole_vectors(block, comparisons.outcomes, dtype)
+        is_used, each_bit = ~jnp.isnan(outcomes), np.pad(each_bit, ((0, 0), (0, FEW - k)))
+        flags, fixed = fusion.reduce_jointly(
+            [jnp.where(is_used, x, 0) for x in (each_bit, _encoded(outcomes))]
+        )
+        count = lax.population_count(flags).astype(jnp.int32)
+        return Tally(count, count.astype(dtype), _decoded(fixed, dtype)), flags
+    is_used, outcome, weight = used(block.of_comparisons(comparisons), dtype)
+    wins = jnp.where(_is_probability(outcome) & (weight >= 0), weight * outcome, jnp.nan)
+    flags, weight, wins = fusion.reduce_jointly([jnp.where(is_used, each_bit, 0), weight, wins])
+    return Tally(lax.population_count(flags).astype(jnp.int32), weight, wins), flags
 
 
-def of_complete(outcomes: Array) -> Tally:
+def of_complete(block: Block, outcomes: Array, dtype: np.dtype) -> Tally:
     """The tally without weights. Here an unasked comparison counts as invalid."""
     k = outcomes.shape[-1]
     if k <= FEW:
-        are_valid, (wins,) = _checked_sums(outcomes, [outcomes])
+        (fixed,) = fusion.reduce_jointly([_encoded(_in_whole_vectors(block, outcomes, dtype))])
+        wins = _decoded(fixed, dtype)
     else:
-        are_valid, wins = (outcomes.min(-1) >= 0) & (outcomes.max(-1) <= 1), outcomes.sum(-1)
-    return Tally(jnp.int32(k), jnp.asarray(k, wins.dtype), jnp.where(are_valid, wins, jnp.nan))
+        outcomes = block.of_comparisons(outcomes).astype(dtype)
+        are_valid = (outcomes.min(-1) >= 0) & (outcomes.max(-1) <= 1)
+        wins = jnp.where(are_valid, outcomes.sum(-1), jnp.nan)
+    return Tally(jnp.int32(k), jnp.asarray(k, dtype), wins)
 
 
-def _checked_sums(outcomes: Array, terms: list[Array]) -> tuple[Array, list[Array]]:
-    """Whether all the outcomes lie in [0, 1], and in the same loop the sums of `terms`."""
-    # Read as an unsigned integer, any float outside that range is greater than 1 is.
-    one, outcomes = (fusion.bits(x, "uint") for x in (jnp.ones((), outcomes.dtype), outcomes))
-    steps = [jnp.maximum] + [jnp.add] * len(terms)
-    highest, *sums = fusion.reduce_jointly([outcomes, *terms], steps)
-    return highest <= one, sums
+def _in_whole_vectors(block: Block, outcomes: Array, dtype: np.dtype) -> Array:
+    """With losses added up to `FEW`, a loop over the outcomes has no remainder to slow it."""
+    return fusion.inline(block.widened(outcomes, FEW).astype(dtype))
+
+
+def _is_probability(outcomes: Array) -> Array:
+    """Read as an unsigned integer, any float outside [0, 1] is greater than 1 is."""
+    return fusion.bits(outcomes, "uint") <= fusion.bits(jnp.ones((), outcomes.dtype), "uint")
+
+
+def _encoded(outcomes: Array) -> Array:
+    """Outcomes in fixed point, as in `fusion.bounded_sums`. An invalid one exceeds `FEW` wins."""
+    origin = jnp.asarray(_ORIGIN, outcomes.dtype)
+    fixed = fusion.bits(outcomes + origin, "uint") - fusion.bits(origin, "uint")
+    return jnp.where(_is_probability(outcomes), fixed, FEW * _one_win(outcomes.dtype) + 1)
+
+
+def _decoded(total: Array, dtype: np.dtype) -> Array:
+    """The wins that a sum of `_encoded` outcomes stands for, or NaN."""
+    wins = fusion.bits(total).astype(dtype) * (1 / _one_win(dtype))
+    return jnp.where(total <= FEW * _one_win(dtype), wins, jnp.nan)
+
+
+def _one_win(dtype: np.dtype) -> int:
+    return 2 ** jnp.finfo(dtype).nmant // _ORIGIN
