@@ -105,8 +105,10 @@ def bounded_sums(terms: Sequence[Array]) -> list[Array]:
     if terms[0].dtype != jnp.float32 or k > _MOST_FIXED_POINT:
         return [term.sum(axis=-1) for term in terms]
     origin = np.float32(3 * rounding(k))
-    fixed = [bits(term + origin) - origin.view(np.int32) for term in terms]
-    return [total.astype(jnp.float32) * (rounding(k) / 2**22) for total in reduce_jointly(fixed)]
+    # The sums wrap around, and taking the origins off brings them back.
+    origins = np.full(k, origin).view(np.int32).sum(dtype=np.int32)
+    totals = reduce_jointly([bits(term + origin) for term in terms])
+    return [(total - origins).astype(jnp.float32) * (rounding(k) / 2**22) for total in totals]
 
 
 def rounding(k: int) -> int:
