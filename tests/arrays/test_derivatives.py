@@ -47,10 +47,19 @@ def dot(left, right):
 
 
 @pytest.mark.parametrize(
-    ("n", "link"), [(3, "logistic"), (3, "probit"), (LEAST_FOR_SHORTCUTS + 1, "logistic")]
+    ("n", "link", "weighted"),
+    [
+        (3, "logistic", True),
+        (3, "probit", True),
+        (3, "probit", False),
+        (LEAST_FOR_SHORTCUTS + 1, "logistic", True),
+        (LEAST_FOR_SHORTCUTS + 1, "logistic", False),
+    ],
 )
-def test_forward_and_reverse_match_differences_of_bisection(n, link):
+def test_forward_and_reverse_match_differences_of_bisection(n, link, weighted):
     problem = ordinary_problem(n)
+    if not weighted:
+        del problem["weights"]
     cotangent = np.random.default_rng(2).normal(size=(2, n))
 
     def refined(problem):

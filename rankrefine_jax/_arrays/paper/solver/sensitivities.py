@@ -11,8 +11,9 @@ from rankrefine_jax._arrays.inputs import Comparisons
 from rankrefine_jax._arrays.likelihood import Link
 from rankrefine_jax._arrays.paper.solver import batches
 
-# Of a gap and an outcome; two real terms are the parts of a complex one.
-Term = Callable[[Array, Array], Array]
+# Of a gap, an outcome and whether they are used; two real terms are the parts of a complex one.
+# An unused comparison comes as a tie at no gap, where only the curvature itself is not 0.
+Term = Callable[[Array, Array, Array], Array]
 
 
 def at(value: Array, temperature: Array, comparisons: Comparisons, link: Link) -> tuple[Array, ...]:
@@ -22,12 +23,16 @@ def at(value: Array, temperature: Array, comparisons: Comparisons, link: Link) -
     for: one that ignores the refined std needs the first at most. A NaN `value` gives zeros.
     """
 
-    def of_score(gap: Array, outcome: Array) -> Array:
-        return fusion.pack(likelihood.score(gap, outcome, link), -curvature(gap, outcome) * gap)
+    def of_score(gap: Array, outcome: Array, _is_used: Array) -> Array:
+        plateau, remainder = likelihood.score_parts(gap, outcome, link)
+        return fusion.pack(plateau + remainder, -curvature(gap, outcome) * gap)
 
-    def of_curvature_rate(gap: Array, outcome: Array) -> Array:
+    def of_curvature_rate(gap: Array, outcome: Array, _is_used: Array) -> Array:
         _, rate = jax.jvp(lambda x: curvature(x, outcome), (gap,), (jnp.ones_like(gap),))
         return fusion.pack(rate, rate * gap)
+
+    def of_curvature(gap: Array, outcome: Array, is_used: Array) -> Array:
+        return jnp.where(is_used, curvature(gap, outcome), 0)
 
     def curvature(gap: Array, outcome: Array) -> Array:
         return likelihood.curvature(gap, outcome, link)
@@ -35,7 +40,7 @@ def at(value: Array, temperature: Array, comparisons: Comparisons, link: Link) -
     is_unrolled = link == "logistic" and batches.is_unrolled(comparisons)
     scores, rates, total = (
         _total(term, value, temperature, comparisons, is_unrolled)
-        for term in (of_score, of_curvature_rate, curvature)
+        for term in (of_score, of_curvature_rate, of_curvature)
     )
     return scores.real, scores.imag, rates.real, rates.imag, total
 
@@ -49,10 +54,10 @@ def _total(
         if column.weights is not None:
             column = Comparisons(*inputs.mask(column, dtype)[0])
         offset, outcome = point - column.ref_values.astype(dtype), column.outcomes.astype(dtype)
-        is_used = ~jnp.isnan(outcome) & jnp.isfinite(offset * rate)
-        each = term(jnp.where(is_used, offset, 0) * rate, jnp.where(is_used, outcome, 0))
-        each = each if column.weights is None else each * column.weights.astype(each.dtype)
-        return jnp.where(is_used, each, 0)
+        is_used = jnp.isfinite(offset * rate + outcome)
+        gap = jnp.where(is_used, offset, 0) * rate
+        each = term(gap, jnp.where(is_used, outcome, 0.5), is_used)
+        return each if column.weights is None else each * column.weights.astype(each.dtype)
 
     def run(block: blocks.Block) -> Array:
         point, own_temperature = block.of_queries((value, temperature))
