@@ -6,6 +6,7 @@ each loop for as long as the slowest query of all needs.
 
 import functools
 import math
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,8 +20,10 @@ from rankrefine_jax._arrays.inputs import Shape
 Result = TypeVar("Result")
 
 BLOCK_ELEMENTS = 2**14
-# XLA does not vectorise a loop that its threads cannot share evenly.
-_ALIGNMENT = 96
+# XLA does not vectorise a loop that its threads cannot share evenly. This is a multiple of the
+# usual numbers of threads that the machine can have, and matters from the size below.
+_ALIGNMENT = math.gcd(96, math.lcm(*range(1, (os.cpu_count() or 1) + 1)))
+_LEAST_ALIGNED = 1536
 _UNWRAPPED: dict[str, Any] = {"allow_negative_indices": False}
 
 
@@ -149,6 +152,6 @@ def map_blocks(function: Callable[[Block], Result], batch: Shape, largest: int) 
 def _block_size(total: int, largest: int) -> int:
     blocks = max(1, math.ceil(total / max(1, largest)))
     size = math.ceil(total / blocks)
-    if size < 16 * _ALIGNMENT or size % _ALIGNMENT == 0:
+    if size < _LEAST_ALIGNED or size % _ALIGNMENT == 0:
         return size
     return _ALIGNMENT * math.ceil(total / max(2, blocks) / _ALIGNMENT)

@@ -114,10 +114,12 @@ def test_blocks_cover_every_query_once(batch, block):
     np.testing.assert_array_equal(result, scalars[..., None] + rows)
 
 
-def test_scratch_memory_does_not_grow_with_the_batch():
+@pytest.mark.parametrize("shared", [False, True])
+def test_scratch_memory_does_not_grow_beyond_a_block(shared):
     def scratch(n):
         row, table = jax.ShapeDtypeStruct((n,), "float32"), jax.ShapeDtypeStruct((n, 3), "float32")
-        compiled = jax.jit(rr.refine).lower(row, row, table, table, temperature=1.0).compile()
+        refs = np.ones(3, "float32") if shared else table
+        compiled = jax.jit(rr.refine).lower(row, row, refs, table, temperature=1.0).compile()
         return compiled.memory_analysis().temp_size_in_bytes
 
-    assert scratch(10_000_000) < 1.5 * scratch(100_000)
+    assert scratch(100_000_000) < 1.5 * scratch(1_000_000)

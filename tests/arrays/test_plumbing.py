@@ -8,6 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankrefine_jax._arrays import fusion
+from rankrefine_jax._arrays.blocks import Block
+from rankrefine_jax._arrays.inputs import Comparisons
+from rankrefine_jax._arrays.paper.solver import tally
 from rankrefine_jax._arrays.stragglers import redo_once, redo_rows
 
 ROWS = 333
@@ -19,6 +22,30 @@ def test_bounded_sums_neither_overflow_nor_round_more_than_they_say(k):
     (sums,) = jax.jit(fusion.bounded_sums)([terms])
     allowed = k * fusion.rounding(k) * np.finfo("float32").eps
     np.testing.assert_allclose(sums, terms.sum(axis=1, dtype=float), rtol=1e-7, atol=allowed)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("k", [1, tally.FEW - 2, tally.FEW])
+def test_a_tally_adds_up_the_outcomes_and_hides_no_invalid_one(k, dtype):
+    rng, eps = np.random.default_rng(0), np.finfo(dtype).eps
+    fills = [0, 1, np.nan, 1 + eps, -1e-30, np.inf]
+    repeated = [np.where(np.arange(k) < times, x, 0) for x in fills for times in range(1, k + 1)]
+    graded = np.where(rng.random((50, k)) < 0.02, np.nan, rng.random((50, k)))
+    outcomes = np.concatenate([repeated, graded]).astype(dtype)
+
+    @jax.jit
+    def tallies(outcomes):
+        block = Block((len(outcomes),), 0, len(outcomes))
+        few, _ = tally.of_few(block, Comparisons(outcomes, outcomes, None), outcomes.dtype)
+        return few, tally.of_complete(block, outcomes, outcomes.dtype)
+
+    with jax.enable_x64(dtype == "float64"):
+        few, complete = jax.device_get(tallies(outcomes))
+    spoiled = np.where(((outcomes < 0) | (outcomes > 1)).any(axis=1), np.nan, 0)
+    np.testing.assert_array_equal(few.n_used, (~np.isnan(outcomes)).sum(axis=1))
+    for wins, add in (few.wins, np.nansum), (complete.wins, np.sum):
+        expected = add(outcomes, axis=1, dtype=float) + spoiled
+        np.testing.assert_allclose(wins, expected, rtol=eps, atol=2 * k * eps)
 
 
 @jax.jit

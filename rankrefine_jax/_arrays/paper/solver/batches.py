@@ -22,8 +22,8 @@ from rankrefine_jax._arrays.stragglers import redo_rows
 
 # Below these many queries, sweeps, and then their quicker forms, do not repay their compilation.
 LEAST_FOR_SWEEPS, LEAST_FOR_SHORTCUTS = 512, 4096
-# Comparisons in a block: enough for XLA to share a sweep among threads, and still in cache.
-BLOCK_ELEMENTS = 2**21
+# Comparisons in a block: enough to repay waking XLA's threads for each of its loops.
+BLOCK_ELEMENTS = 2**22
 _RETRY_ELEMENTS = 2**13
 # `newton` runs for as long as its slowest query needs, so it takes few at a time.
 _NEWTON_ELEMENTS = 2**12
