@@ -2,6 +2,7 @@
 
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -194,14 +195,14 @@ def test_what_cannot_be_drawn_is_refused(job, ax):
 
 def test_the_command_fits_once_and_adds_four_figures(job, tmp_path, monkeypatch):
     plain = command(job[0], tmp_path)
-    fits, fit_study = [], method.fit_study
-    monkeypatch.setattr(method, "fit_study", lambda study: fits.append(1) or fit_study(study))
+    fit_study = mock.Mock(wraps=method.fit_study)
+    monkeypatch.setattr(method, "fit_study", fit_study)
     sampled = []  # The manual's example runs the calibrated sampler, which is slow to compile.
     monkeypatch.setattr(curves, "_sample", lambda _, one: sampled.extend(one.query_ids) or [0, 1])
     folder = tmp_path / "new" / "plots"
     result = command(job[0], tmp_path, "--plots", folder)
 
-    assert (result.exit_code, result.stdout, len(fits)) == (0, plain.stdout, 1)
+    assert (result.exit_code, result.stdout, fit_study.call_count) == (0, plain.stdout, 1)
     assert [line for line in notes(result) if not line.startswith("Wrote")] == notes(plain)
     assert {path.name for path in folder.iterdir()} == FILES
     assert all(plt.imread(folder / name).shape[:2] == (600, 900) for name in FILES)
