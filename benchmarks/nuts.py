@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import log_expit, ndtri, softmax
 
 import rankrefine_jax as rr
-from rankrefine_jax._arrays.sampling.nuts import Settings
+from rankrefine_jax._models.sampling.nuts import Settings
 
 N_QUERIES, K = 1000, 30
 

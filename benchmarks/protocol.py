@@ -8,7 +8,7 @@ import polars as pl
 
 from benchmarks.splits import Split
 from rankrefine_jax import simulate
-from rankrefine_jax._tables import study
+from rankrefine_jax._data import study
 
 JUDGES = {name: jax.jit(getattr(simulate, name)) for name in simulate.__all__}
 

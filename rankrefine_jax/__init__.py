@@ -4,25 +4,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from rankrefine_jax import aggregation, baselines, diagnostics, simulate
-from rankrefine_jax._arrays.calibrated.calibration import calibrate
-from rankrefine_jax._arrays.calibrated.inference import posterior
-from rankrefine_jax._arrays.calibrated.information import information_gain
-from rankrefine_jax._arrays.calibrated.model import Calibration
-from rankrefine_jax._arrays.calibrated.result import Posterior
-from rankrefine_jax._arrays.paper.density import log_posterior
-from rankrefine_jax._arrays.paper.gating import gate
-from rankrefine_jax._arrays.paper.joint import JointRefined, refine_joint
-from rankrefine_jax._arrays.paper.refinement import Refined, refine
-from rankrefine_jax._arrays.paper.temperature import TemperatureFit, fit_temperature
-from rankrefine_jax._arrays.status import Status
+from rankrefine_jax._models.calibrated.calibration import calibrate
+from rankrefine_jax._models.calibrated.inference import posterior
+from rankrefine_jax._models.calibrated.information import information_gain
+from rankrefine_jax._models.calibrated.model import Calibration
+from rankrefine_jax._models.calibrated.result import Posterior
+from rankrefine_jax._models.paper.density import log_posterior
+from rankrefine_jax._models.paper.gating import gate
+from rankrefine_jax._models.paper.joint import JointRefined, refine_joint
+from rankrefine_jax._models.paper.refinement import Refined, refine
+from rankrefine_jax._models.paper.temperature import TemperatureFit, fit_temperature
+from rankrefine_jax._numerics.status import Status
 
 if TYPE_CHECKING:
     from rankrefine_jax import judges, mcmc, plots, regressors
-    from rankrefine_jax._tables.calibrated.calibrating import calibrate_table
-    from rankrefine_jax._tables.calibrated.stored import TableCalibration
-    from rankrefine_jax._tables.calibrated.suggesting import suggest_table
-    from rankrefine_jax._tables.messages import DataWarning, InputError
-    from rankrefine_jax._tables.refining import refine_table
+    from rankrefine_jax._data.messages import DataWarning, InputError
+    from rankrefine_jax._workflows.calibrated.calibrating import calibrate_table
+    from rankrefine_jax._workflows.calibrated.stored import TableCalibration
+    from rankrefine_jax._workflows.calibrated.suggesting import suggest_table
+    from rankrefine_jax._workflows.refining import refine_table
 
 __version__ = "0.1.0"
 
@@ -32,12 +32,12 @@ _LAZY: dict[str, str] = {
     "regressors": "rankrefine_jax.regressors",
     "mcmc": "rankrefine_jax.mcmc",
     "plots": "rankrefine_jax.plots",
-    "DataWarning": "rankrefine_jax._tables.messages",
-    "InputError": "rankrefine_jax._tables.messages",
-    "TableCalibration": "rankrefine_jax._tables.calibrated.stored",
-    "calibrate_table": "rankrefine_jax._tables.calibrated.calibrating",
-    "suggest_table": "rankrefine_jax._tables.calibrated.suggesting",
-    "refine_table": "rankrefine_jax._tables.refining",
+    "DataWarning": "rankrefine_jax._data.messages",
+    "InputError": "rankrefine_jax._data.messages",
+    "TableCalibration": "rankrefine_jax._workflows.calibrated.stored",
+    "calibrate_table": "rankrefine_jax._workflows.calibrated.calibrating",
+    "suggest_table": "rankrefine_jax._workflows.calibrated.suggesting",
+    "refine_table": "rankrefine_jax._workflows.refining",
 }
 
 __all__ = [

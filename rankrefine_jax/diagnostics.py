@@ -4,7 +4,7 @@ The arguments are those of `refine`, and `y`, the point to look at, broadcasts t
 field of a result has the shape of the batch, and is NaN for a query whose input is invalid.
 """
 
-from rankrefine_jax._arrays.paper.diagnostics import (
+from rankrefine_jax._models.paper.diagnostics import (
     Counts,
     Information,
     NewtonStep,

@@ -1,7 +1,7 @@
 """The full posterior, by NumPyro: models to sample or extend, and a check of the fast results."""
 
-from rankrefine_jax._arrays.sampling.calibrated import calibrated_model
-from rankrefine_jax._arrays.sampling.checking import Check
-from rankrefine_jax._arrays.sampling.paper import check, model
+from rankrefine_jax._models.sampling.calibrated import calibrated_model
+from rankrefine_jax._models.sampling.checking import Check
+from rankrefine_jax._models.sampling.paper import check, model
 
 __all__ = ["Check", "calibrated_model", "check", "model"]

@@ -15,9 +15,9 @@ from benchmarks.calibrated.scoring import fitted, hits, over_sets, progress, ref
 from benchmarks.datasets import NAMES
 from benchmarks.protocol import as_study, beta, simulate_comparisons
 from benchmarks.splits import Split, load_split
-from rankrefine_jax._tables.calibrated.choosing import Asked, choose_pairs
-from rankrefine_jax._tables.options import Options
-from rankrefine_jax._tables.study import Comparisons, Study
+from rankrefine_jax._data.study import Comparisons, Study
+from rankrefine_jax._workflows.calibrated.choosing import Asked, choose_pairs
+from rankrefine_jax._workflows.options import Options
 
 JUDGES = ("flip", "opinion")
 ACCURACY = 0.8

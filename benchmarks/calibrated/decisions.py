@@ -14,9 +14,9 @@ from scipy.stats import spearmanr
 from benchmarks.calibrated.chemistry import Campaign, new_scaffolds, solubility
 from benchmarks.calibrated.scoring import hits, progress, refined
 from benchmarks.protocol import as_study, beta, coverage, simulate_comparisons
-from rankrefine_jax._tables.calibrated.method import calibrate_study
-from rankrefine_jax._tables.scores import with_scores
-from rankrefine_jax._tables.study import Comparisons, Pairs, Study
+from rankrefine_jax._data.study import Comparisons, Pairs, Study
+from rankrefine_jax._workflows.calibrated.method import calibrate_study
+from rankrefine_jax._workflows.scores import with_scores
 
 TOP = 50
 

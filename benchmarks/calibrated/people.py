@@ -9,8 +9,8 @@ import polars as pl
 
 from benchmarks.calibrated.scoring import over_sets, progress, scores
 from benchmarks.splits import Split
-from rankrefine_jax._tables.frames import from_frames
-from rankrefine_jax._tables.study import Study
+from rankrefine_jax._data.frames import from_frames
+from rankrefine_jax._data.study import Study
 
 SETS = ("dots", "reading_level")
 

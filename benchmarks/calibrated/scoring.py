@@ -12,12 +12,12 @@ from rich.progress import track
 
 from benchmarks.protocol import beta, coverage
 from benchmarks.splits import Split
-from rankrefine_jax._tables.calibrated.fit import Fit
-from rankrefine_jax._tables.calibrated.method import choose_fit
-from rankrefine_jax._tables.options import Options
-from rankrefine_jax._tables.paper_methods import Columns
-from rankrefine_jax._tables.refining import refine_study
-from rankrefine_jax._tables.study import Comparisons, Study
+from rankrefine_jax._data.study import Comparisons, Study
+from rankrefine_jax._workflows.calibrated.fit import Fit
+from rankrefine_jax._workflows.calibrated.method import choose_fit
+from rankrefine_jax._workflows.options import Options
+from rankrefine_jax._workflows.paper.methods import Columns
+from rankrefine_jax._workflows.refining import refine_study
 
 Item = TypeVar("Item")
 

@@ -13,7 +13,7 @@ from benchmarks.calibrated.scoring import over_sets, progress, scores
 from benchmarks.datasets import NAMES, load_dataset
 from benchmarks.protocol import as_study, simulate_comparisons
 from benchmarks.splits import N_LABELLED, N_QUERIES, Split, load_split
-from rankrefine_jax._tables.study import Pairs, Study
+from rankrefine_jax._data.study import Pairs, Study
 
 Case = Callable[[Path, str, int], tuple[Split, Study]]
 

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 import rankrefine_jax as rr
-from rankrefine_jax._arrays.likelihood import Link
-from rankrefine_jax._tables.batches import Batch, map_batches
-from rankrefine_jax._tables.options import Options
-from rankrefine_jax._tables.refining import refine_study
-from rankrefine_jax._tables.study import Study
+from rankrefine_jax._data.study import Study
+from rankrefine_jax._numerics.likelihood import Link
+from rankrefine_jax._workflows.batches import Batch, map_batches
+from rankrefine_jax._workflows.options import Options
+from rankrefine_jax._workflows.refining import refine_study
 
 Method = Callable[[Study], dict[str, np.ndarray]]
 

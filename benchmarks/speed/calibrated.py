@@ -8,7 +8,7 @@ import numpy as np
 
 import rankrefine_jax as rr
 from benchmarks.speed import problems, rivals, timing
-from tests.calibrated import dense
+from tests.models.calibrated import dense
 
 _POOL, _CHECKED = 50, 200
 _LEVELS = np.linspace(0.01, 0.99, 99)

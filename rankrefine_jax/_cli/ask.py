@@ -9,8 +9,8 @@ from typer import Option
 
 from rankrefine_jax._cli import parameters as shared
 from rankrefine_jax._cli.console import progress_bar, say
-from rankrefine_jax._tables.messages import InputError, counted
-from rankrefine_jax._tables.options import Options
+from rankrefine_jax._data.messages import InputError, counted
+from rankrefine_jax._workflows.options import Options
 
 Model = Annotated[str, Option(metavar="NAME", help="The model's name on the server.")]
 BaseUrl = Annotated[
@@ -97,7 +97,7 @@ def run(
     from rankrefine_jax._judges.language_model import LanguageModel
     from rankrefine_jax._judges.replies import prompt
     from rankrefine_jax._judges.rounds import Rounds, with_comparisons, with_ids
-    from rankrefine_jax._tables.refining import refine_study
+    from rankrefine_jax._workflows.refining import refine_study
 
     judge = LanguageModel(
         model,
@@ -165,8 +165,8 @@ def run(
 
 
 def _check_destinations(sources: list[Path], log: Path, tables: list[Path]) -> None:
-    from rankrefine_jax._files.atomic import check_destination
-    from rankrefine_jax._files.writing import check_output
+    from rankrefine_jax._data.files.atomic import check_destination
+    from rankrefine_jax._data.files.writing import check_output
 
     check_destination(log, sources)
     for path in tables:

@@ -7,7 +7,7 @@ from typer import Option
 
 from rankrefine_jax._cli import parameters as shared
 from rankrefine_jax._cli.console import progress_bar, say
-from rankrefine_jax._tables.options import Options
+from rankrefine_jax._workflows.options import Options
 
 Output = Annotated[
     Path | None,
@@ -35,9 +35,9 @@ def run(
     refine --calibration.
     """
     from rankrefine_jax._cli.files import read_inputs
-    from rankrefine_jax._files.atomic import check_destination
-    from rankrefine_jax._tables.calibrated.method import calibrate_study, with_std
-    from rankrefine_jax._tables.scores import study_of
+    from rankrefine_jax._data.files.atomic import check_destination
+    from rankrefine_jax._workflows.calibrated.method import calibrate_study, with_std
+    from rankrefine_jax._workflows.scores import study_of
 
     options = Options(level=level, score=score, std=std)
     if output:

@@ -6,8 +6,8 @@ from typer import Option
 
 from rankrefine_jax._cli import parameters as shared
 from rankrefine_jax._cli.console import progress_bar, say
-from rankrefine_jax._tables.messages import counted
-from rankrefine_jax._tables.options import Options
+from rankrefine_jax._data.messages import counted
+from rankrefine_jax._workflows.options import Options
 
 Method = Annotated[str, Option(metavar="NAME", help="One of calibrated, gated, temp, mle, map.")]
 Sample = Annotated[int, Option(min=1, metavar="N", help="How many queries to check.")]
@@ -59,8 +59,8 @@ def run(
     import polars as pl
 
     from rankrefine_jax._cli.files import read_inputs, write_output
-    from rankrefine_jax._tables.checking import check_study, choose_queries
-    from rankrefine_jax._tables.scores import study_of
+    from rankrefine_jax._workflows.checking import check_study, choose_queries
+    from rankrefine_jax._workflows.scores import study_of
 
     options = Options(
         method=method,

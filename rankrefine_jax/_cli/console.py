@@ -10,8 +10,8 @@ from typing import ParamSpec
 
 import typer
 
-from rankrefine_jax._tables.batches import Progress, reporting_to
-from rankrefine_jax._tables.messages import DataWarning, InputError, logger
+from rankrefine_jax._data.messages import DataWarning, InputError, logger
+from rankrefine_jax._data.progress import Progress, reporting_to
 
 _Arguments = ParamSpec("_Arguments")
 

@@ -8,8 +8,8 @@ import numpy as np
 from typer import Option
 
 from rankrefine_jax._cli.console import progress_bar, say
-from rankrefine_jax._tables.messages import InputError
-from rankrefine_jax._tables.options import Options
+from rankrefine_jax._data.messages import InputError
+from rankrefine_jax._workflows.options import Options
 
 if TYPE_CHECKING:
     import polars as pl
@@ -22,7 +22,7 @@ Folder = Annotated[Path, Option(metavar="DIR", help="Where to leave the three in
 def run(*, folder: Folder = Path("rankrefine-demo")) -> None:
     """Run the whole job offline, on real data with a simulated judge."""
     from rankrefine_jax._cli.files import read_inputs
-    from rankrefine_jax._tables.refining import refine_study
+    from rankrefine_jax._workflows.refining import refine_study
 
     say(
         f"A random forest learns diabetes progression (scikit-learn's data) from {_REFERENCES} "
@@ -98,7 +98,7 @@ def _make_tables() -> tuple[dict[str, "pl.DataFrame"], np.ndarray]:
 
 def _save(tables: dict[str, "pl.DataFrame"], folder: Path) -> dict[str, Path]:
     """Write the templates, but not over any that the user has since filled with their own data."""
-    from rankrefine_jax._files.writing import write_table
+    from rankrefine_jax._data.files.writing import write_table
 
     paths = {role: folder / f"{role}.csv" for role in tables}
     try:

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from rankrefine_jax._files.grid import Reading
-from rankrefine_jax._files.reading import WORKBOOK_SUFFIXES, read_table
-from rankrefine_jax._files.writing import check_output, write_table
-from rankrefine_jax._tables.inputs import Inputs
-from rankrefine_jax._tables.messages import InputError, counted, logger, quote, quote_all
-from rankrefine_jax._tables.table import COLUMNS, Table, header_key
+from rankrefine_jax._data.files.grid import Reading
+from rankrefine_jax._data.files.reading import WORKBOOK_SUFFIXES, read_table
+from rankrefine_jax._data.files.writing import check_output, write_table
+from rankrefine_jax._data.inputs import Inputs
+from rankrefine_jax._data.messages import InputError, counted, logger, quote, quote_all
+from rankrefine_jax._data.table import COLUMNS, Table, header_key
 
 _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 

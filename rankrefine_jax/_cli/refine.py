@@ -7,7 +7,7 @@ from typer import Option
 
 from rankrefine_jax._cli import parameters as shared
 from rankrefine_jax._cli.console import progress_bar
-from rankrefine_jax._tables.options import METHOD_OPTIONS, Options
+from rankrefine_jax._workflows.options import METHOD_OPTIONS, Options
 
 Method = Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(METHOD_OPTIONS)}.")]
 Threshold = Annotated[
@@ -52,8 +52,8 @@ def run(
     """
     from rankrefine_jax._cli.files import query_table, read_inputs, write_output
     from rankrefine_jax._plots.subject import Subject
-    from rankrefine_jax._tables.refining import refine_study
-    from rankrefine_jax._tables.scores import study_of
+    from rankrefine_jax._workflows.refining import refine_study
+    from rankrefine_jax._workflows.scores import study_of
 
     options = Options(
         method=method,

@@ -6,8 +6,8 @@ from typer import Option
 
 from rankrefine_jax._cli import parameters as shared
 from rankrefine_jax._cli.console import progress_bar, say
-from rankrefine_jax._tables.messages import counted
-from rankrefine_jax._tables.options import Options
+from rankrefine_jax._data.messages import counted
+from rankrefine_jax._workflows.options import Options
 
 PerQuery = Annotated[int, Option(metavar="N", help="How many comparisons each query gets.")]
 Budget = Annotated[
@@ -50,8 +50,8 @@ def run(
     import polars as pl
 
     from rankrefine_jax._cli.files import read_inputs, write_output
-    from rankrefine_jax._files.writing import guard_text, write_sheet
-    from rankrefine_jax._tables.calibrated.suggesting import suggest
+    from rankrefine_jax._data.files.writing import guard_text, write_sheet
+    from rankrefine_jax._workflows.calibrated.suggesting import suggest
 
     options = Options(top=top, lower_is_better=lower_is_better, calibration=calibration, std=std)
     with progress_bar("Reading"):

@@ -11,14 +11,14 @@ import numpy as np
 from rich import progress as bars
 from rich.console import Console
 
+from rankrefine_jax._data.frames import Frame, from_frames, pair_frame
+from rankrefine_jax._data.inputs import Inputs
+from rankrefine_jax._data.messages import InputError
+from rankrefine_jax._data.table import Table
 from rankrefine_jax._judges.interview import Progress
 from rankrefine_jax._judges.job import Answers, AnyJudge, check_description, run_job
 from rankrefine_jax._judges.rounds import Rounds
-from rankrefine_jax._tables.frames import Frame, from_frames, pair_frame
-from rankrefine_jax._tables.inputs import Inputs
-from rankrefine_jax._tables.messages import InputError
-from rankrefine_jax._tables.options import Options
-from rankrefine_jax._tables.table import Table
+from rankrefine_jax._workflows.options import Options
 
 
 def ask(

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from rankrefine_jax._data.messages import InputError, counted, option
 from rankrefine_jax._judges.judge import Answer, Judge, JudgeError, Problem
 from rankrefine_jax._judges.log import AnswerLog, Entry, fingerprint
-from rankrefine_jax._tables.messages import InputError, counted, option
 
 Pair = tuple[int, int]  # two items; as a call, in the order shown
 Progress = Callable[[int, int], None]  # called with a round's calls made, and their total

@@ -9,6 +9,9 @@ from typing import Any
 
 import polars as pl
 
+from rankrefine_jax._data.inputs import Inputs
+from rankrefine_jax._data.messages import InputError, counted, logger, option, quote, warn
+from rankrefine_jax._data.table import Table
 from rankrefine_jax._judges.interview import Interview, Pair, Progress
 from rankrefine_jax._judges.judge import FunctionJudge, Judge, JudgeError, Problem
 from rankrefine_jax._judges.language_model import LanguageModel, ModelJudge
@@ -20,9 +23,6 @@ from rankrefine_jax._judges.rounds import (
     earlier_comparisons,
     listed_pairs,
 )
-from rankrefine_jax._tables.inputs import Inputs
-from rankrefine_jax._tables.messages import InputError, counted, logger, option, quote, warn
-from rankrefine_jax._tables.table import Table
 
 AnyJudge = LanguageModel | Callable[[Any, Any], Any]
 

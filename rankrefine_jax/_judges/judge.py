@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rankrefine_jax._tables.messages import quote
+from rankrefine_jax._data.messages import quote
 
 
 class JudgeError(RuntimeError):

@@ -5,10 +5,10 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from rankrefine_jax._extras import import_extra
+from rankrefine_jax._data.extras import import_extra
+from rankrefine_jax._data.messages import InputError, logger, option, quote
 from rankrefine_jax._judges.judge import Answer, JudgeError, Problem
 from rankrefine_jax._judges.replies import PROMPT, prompt, read_completion
-from rankrefine_jax._tables.messages import InputError, logger, option, quote
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 _LONGEST_REPLY = 200

@@ -10,8 +10,8 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, BinaryIO, Literal, NamedTuple
 
+from rankrefine_jax._data.messages import InputError
 from rankrefine_jax._judges.judge import Answer, Problem
-from rankrefine_jax._tables.messages import InputError
 
 VERSION = 1
 _LINE_START = f'{{"version": {VERSION}, "judge": "'.encode()

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from rankrefine_jax._data.ids import Items
+from rankrefine_jax._data.inputs import Inputs
+from rankrefine_jax._data.messages import DataWarning, InputError, counted, logger, option
+from rankrefine_jax._data.progress import reporting_to
+from rankrefine_jax._data.study import Study
+from rankrefine_jax._data.table import Table
 from rankrefine_jax._judges.interview import Interview, Pair
-from rankrefine_jax._tables.batches import reporting_to
-from rankrefine_jax._tables.calibrated.suggesting import suggest
-from rankrefine_jax._tables.ids import Items
-from rankrefine_jax._tables.inputs import Inputs
-from rankrefine_jax._tables.messages import DataWarning, InputError, counted, logger, option
-from rankrefine_jax._tables.options import Options
-from rankrefine_jax._tables.study import Study
-from rankrefine_jax._tables.table import Table
+from rankrefine_jax._workflows.calibrated.suggesting import suggest
+from rankrefine_jax._workflows.options import Options
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import expit, logit, ndtri
 
-from rankrefine_jax._arrays.calibrated.model import Calibration
+from rankrefine_jax._data.frames import Frame
+from rankrefine_jax._data.messages import InputError, counted
+from rankrefine_jax._data.study import Pairs, Study
+from rankrefine_jax._models.calibrated.model import Calibration
 from rankrefine_jax._plots import canvas
 from rankrefine_jax._plots.canvas import Axes
 from rankrefine_jax._plots.subject import Subject
-from rankrefine_jax._tables.calibrated.fit import Fit
-from rankrefine_jax._tables.calibrated.repeats import pair_weights
-from rankrefine_jax._tables.frames import Frame
-from rankrefine_jax._tables.messages import InputError, counted
-from rankrefine_jax._tables.study import Pairs, Study
+from rankrefine_jax._workflows.calibrated.fit import Fit
+from rankrefine_jax._workflows.calibrated.repeats import pair_weights
 
 _MOST_BINS, _FEWEST_IN_BIN, _MOST_MODELLED = 10, 15, 8192
 _EVEN = (np.arange(64) + 0.5) / 64

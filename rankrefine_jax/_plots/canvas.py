@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rankrefine_jax._extras import import_extra
+from rankrefine_jax._data.extras import import_extra
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

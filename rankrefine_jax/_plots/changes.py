@@ -4,12 +4,12 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rankrefine_jax._data.frames import Frame
+from rankrefine_jax._data.messages import InputError, counted, quote_all
 from rankrefine_jax._plots import canvas
 from rankrefine_jax._plots.canvas import Axes
 from rankrefine_jax._plots.subject import as_truth
-from rankrefine_jax._tables.frames import Frame
-from rankrefine_jax._tables.messages import InputError, counted, quote_all
-from rankrefine_jax._tables.paper_methods import Columns
+from rankrefine_jax._workflows.paper.methods import Columns
 
 _COLUMNS = ("prediction", "refined", "lower", "upper")
 _MOST_POINTS, _MOST_LINES = 5000, 500

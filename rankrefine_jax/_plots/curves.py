@@ -11,20 +11,20 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import ndtr
 from scipy.stats import norm
 
-from rankrefine_jax._arrays import likelihood
+from rankrefine_jax._data.frames import Frame, cell_text
+from rankrefine_jax._data.messages import InputError, counted, quote
+from rankrefine_jax._data.study import Study, subset
+from rankrefine_jax._numerics import likelihood
 from rankrefine_jax._plots import canvas
 from rankrefine_jax._plots.canvas import Axes
 from rankrefine_jax._plots.subject import Subject, quietly
-from rankrefine_jax._tables.batches import batches
-from rankrefine_jax._tables.calibrated.estimates import estimate
-from rankrefine_jax._tables.calibrated.held_out import without_answers
-from rankrefine_jax._tables.calibrated.report import without_regressor
-from rankrefine_jax._tables.fitting import choose_std
-from rankrefine_jax._tables.frames import Frame, cell_text
-from rankrefine_jax._tables.messages import InputError, counted, quote
-from rankrefine_jax._tables.paper_methods import reference_prior
-from rankrefine_jax._tables.refining import refine_study
-from rankrefine_jax._tables.study import Study, subset
+from rankrefine_jax._workflows.batches import batches
+from rankrefine_jax._workflows.calibrated.estimates import estimate
+from rankrefine_jax._workflows.calibrated.held_out import without_answers
+from rankrefine_jax._workflows.calibrated.report import without_regressor
+from rankrefine_jax._workflows.paper.methods import reference_prior
+from rankrefine_jax._workflows.paper.settings import choose_std
+from rankrefine_jax._workflows.refining import refine_study
 
 _LEVELS = ndtr(np.linspace(-3.5, 3.5, 561))
 _CELLS, _POINTS = 120, 600
@@ -207,7 +207,7 @@ def _paper(subject: Subject, one: Study) -> Curves:
 
 def _sample(subject: Subject, one: Study) -> np.ndarray:
     """The draws that `rankrefine check` would make."""
-    from rankrefine_jax._tables.checking import CHECKERS
+    from rankrefine_jax._workflows.checking import CHECKERS
 
     with quietly():
         checker = CHECKERS[subject.options.method](one, subject.fitted_options)

@@ -6,13 +6,13 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from rankrefine_jax._files.atomic import check_destination, replacing
+from rankrefine_jax._data.files.atomic import check_destination, replacing
+from rankrefine_jax._data.messages import InputError, logger, warn
+from rankrefine_jax._data.progress import report_progress, reporting_to
 from rankrefine_jax._plots import accuracy, canvas, changes, curves, intervals
 from rankrefine_jax._plots.canvas import Axes
 from rankrefine_jax._plots.subject import Subject, quietly
-from rankrefine_jax._tables.batches import report_progress, reporting_to
-from rankrefine_jax._tables.messages import InputError, logger, warn
-from rankrefine_jax._tables.paper_methods import Columns
+from rankrefine_jax._workflows.paper.methods import Columns
 
 _FIGURES: dict[str, Callable[[Subject, Columns, Axes], Axes]] = {
     "query.png": lambda subject, result, ax: curves.draw(

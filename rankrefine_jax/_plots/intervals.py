@@ -7,17 +7,17 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 from scipy.stats import binom
 
+from rankrefine_jax._data.frames import Frame
+from rankrefine_jax._data.messages import InputError, counted
+from rankrefine_jax._data.study import Study
 from rankrefine_jax._plots import canvas
 from rankrefine_jax._plots.canvas import Axes
 from rankrefine_jax._plots.subject import Subject, as_truth, quietly
-from rankrefine_jax._tables.calibrated import held_out
-from rankrefine_jax._tables.calibrated.estimates import estimate
-from rankrefine_jax._tables.fitting import choose_std
-from rankrefine_jax._tables.frames import Frame
-from rankrefine_jax._tables.messages import InputError, counted
-from rankrefine_jax._tables.options import Options
-from rankrefine_jax._tables.refining import refine_study
-from rankrefine_jax._tables.study import Study
+from rankrefine_jax._workflows.calibrated import held_out
+from rankrefine_jax._workflows.calibrated.estimates import estimate
+from rankrefine_jax._workflows.options import Options
+from rankrefine_jax._workflows.paper.settings import choose_std
+from rankrefine_jax._workflows.refining import refine_study
 
 _LEVELS = np.append(np.arange(1, 20) / 20, 0.99)
 _ENDS = np.append(1 - _LEVELS, 1 + _LEVELS) / 2  # the lower ends, and then the upper ones

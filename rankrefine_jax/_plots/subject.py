@@ -10,17 +10,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rankrefine_jax._tables.calibrated.fit import Fit
-from rankrefine_jax._tables.calibrated.method import choose_fit, with_std
-from rankrefine_jax._tables.fitting import choose_temperature
-from rankrefine_jax._tables.frames import Frame, from_frames
-from rankrefine_jax._tables.inputs import Inputs
-from rankrefine_jax._tables.messages import DataWarning, InputError, logger
-from rankrefine_jax._tables.options import Options
-from rankrefine_jax._tables.paper_methods import Columns
-from rankrefine_jax._tables.refining import refine_study
-from rankrefine_jax._tables.scores import study_of
-from rankrefine_jax._tables.study import Study
+from rankrefine_jax._data.frames import Frame, from_frames
+from rankrefine_jax._data.inputs import Inputs
+from rankrefine_jax._data.messages import DataWarning, InputError, logger
+from rankrefine_jax._data.study import Study
+from rankrefine_jax._workflows.calibrated.fit import Fit
+from rankrefine_jax._workflows.calibrated.method import choose_fit, with_std
+from rankrefine_jax._workflows.options import Options
+from rankrefine_jax._workflows.paper.methods import Columns
+from rankrefine_jax._workflows.paper.settings import choose_temperature
+from rankrefine_jax._workflows.refining import refine_study
+from rankrefine_jax._workflows.scores import study_of
 
 
 @dataclass(frozen=True)

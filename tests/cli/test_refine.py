@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from rankrefine_jax._cli import app
 
-CASES = Path(__file__).parents[1] / "files" / "cases"
+CASES = Path(__file__).parents[1] / "data" / "files" / "cases"
 TEMP = ["--method", "temp", "--temperature", "0.5"]
 
 

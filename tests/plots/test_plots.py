@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 import rankrefine_jax as rr
 from rankrefine_jax._cli import app
 from rankrefine_jax._plots import accuracy, curves
-from rankrefine_jax._tables import checking
-from rankrefine_jax._tables.calibrated import method
+from rankrefine_jax._workflows import checking
+from rankrefine_jax._workflows.calibrated import method
 
 pytestmark = pytest.mark.filterwarnings("ignore::rankrefine_jax.DataWarning")
 

@@ -1,0 +1,1 @@
+"""From the user's frames and files to a checked study, with errors that name their cause."""

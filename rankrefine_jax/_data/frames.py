@@ -1,0 +1,124 @@
+"""The border with the user's data frames, which may be of any kind that Narwhals knows."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from rankrefine_jax._data.inputs import Inputs
+from rankrefine_jax._data.messages import InputError
+from rankrefine_jax._data.table import Table
+
+Frame = Any  # a pandas or Polars DataFrame
+
+_PANDAS_HINT = " pandas reads an id such as NA as missing, unless given keep_default_na=False."
+
+
+def from_frames(predictions: Frame, references: Frame, comparisons: Frame | None) -> Inputs:
+    """Wrap the three frames. `comparisons` may be None or have no rows."""
+    asked = comparisons is not None and len(_wrap(comparisons, "comparisons"))
+    return Inputs(
+        _table(predictions, "predictions"),
+        _table(references, "references"),
+        [_table(comparisons, "comparisons")] if asked else [],
+    )
+
+
+def query_frame(predictions: Frame, inputs: Inputs, columns: Mapping[str, np.ndarray]) -> Frame:
+    """Columns over the study's queries, as a frame like `predictions` with its ids and order."""
+    frame = _wrap(predictions, "predictions")
+    ids = _id_column(frame, inputs.predictions)
+    series = [
+        _series(name, inputs.in_given_order(column), frame) for name, column in columns.items()
+    ]
+    return ids.alias("id").to_frame().with_columns(series).to_native()
+
+
+def pair_frame(
+    predictions: Frame, references: Frame, inputs: Inputs, left: np.ndarray, right: np.ndarray
+) -> Frame:
+    """The ids of pairs of items, as a frame like `predictions` with columns left and right.
+
+    Ids keep their type if the queries and the references share it, and are text otherwise.
+    """
+    frame = _wrap(predictions, "predictions")
+    query_ids = _id_column(frame, inputs.predictions)
+    reference_ids = _id_column(_wrap(references, "references"), inputs.references)
+    own = [
+        query_ids.to_numpy()[inputs.query_rows],
+        reference_ids.to_numpy()[inputs.reference_rows],
+    ]
+    integers = query_ids.dtype.is_integer() and reference_ids.dtype.is_integer()
+    same_type = integers or query_ids.dtype == reference_ids.dtype
+    ids = np.concatenate(own) if same_type else inputs.ids.to_numpy()
+    columns = {"left": ids[left], "right": ids[right]}
+    return nw.from_dict(columns, backend=frame.implementation).to_native()
+
+
+def _wrap(frame: Frame, role: str) -> nw.DataFrame[Any]:
+    try:
+        wrapped = nw.from_native(frame, eager_only=True, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise InputError(f"{role} repeats a column's name. Keep one of each. {error}") from None
+    if not isinstance(wrapped, nw.DataFrame):
+        raise InputError(
+            f"{role} is a {type(frame).__name__}. Pass a pandas or Polars DataFrame; "
+            "read a file, or collect a lazy frame, first."
+        )
+    return wrapped
+
+
+def _table(native: Frame, role: str) -> Table:
+    frame = _wrap(native, role)
+
+    @cache
+    def load(position: int) -> pl.LazyFrame:
+        return _to_polars(frame[:, position]).alias("cell").to_frame().lazy()
+
+    return Table(
+        role=role,
+        name=role,
+        headers=[str(header) for header in frame.columns],
+        height=len(frame),
+        load=load,
+        place=lambda row: f"position {row}",
+        blank_id_hint=_PANDAS_HINT if frame.implementation.is_pandas_like() else "",
+    )
+
+
+def _to_polars(series: nw.Series[Any]) -> pl.Series:
+    """Goes through NumPy, since the direct way from pandas needs pyarrow."""
+    if series.implementation.is_polars():
+        return series.to_native()
+    missing = series.is_null().to_numpy()
+    if series.dtype.is_numeric() or series.dtype == nw.Boolean:
+        present = pl.Series(series.drop_nulls().to_numpy())
+    else:
+        present = pl.Series(map(cell_text, series.drop_nulls().to_list()), dtype=pl.String)
+    if not missing.any():
+        return present
+    positions = pl.Series(np.cumsum(~missing) - 1).scatter(np.flatnonzero(missing), None)
+    return present.gather(positions)
+
+
+def cell_text(cell: object) -> str:
+    """A cell of a column of mixed types. 7 and 7.0 both give '7'."""
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**63:
+        return str(int(cell))
+    return str(cell)
+
+
+def _id_column(frame: nw.DataFrame[Any], table: Table) -> nw.Series[Any]:
+    position = table.position("id")
+    assert position is not None
+    return frame[:, position]
+
+
+def _series(name: str, values: np.ndarray, like: nw.DataFrame[Any]) -> nw.Series[Any]:
+    if values.dtype.kind in "OU":
+        return nw.new_series(name, values.tolist(), nw.String, backend=like.implementation)
+    series = nw.new_series(name, values, backend=like.implementation)
+    return series.fill_nan(None) if values.dtype.kind == "f" else series

@@ -1,0 +1,96 @@
+"""Numbers from cells. Text is parsed under one decimal mark, and never by a guess."""
+
+import numpy as np
+import polars as pl
+
+from rankrefine_jax._data.table import CELL, Table
+
+_NUMBER_COLUMNS = ("prediction", "value", "std", "outcome")
+_OTHER_MARK = {".": ",", ",": "."}
+_GROUP_SPACES = r"[ '\x{2019}\x{a0}\x{2009}\x{202f}]"
+# 1.234 and 1,234 are each a little over one in some countries, and over a thousand in others.
+_TWO_READINGS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+
+
+def finite_numbers(table: Table, column: str) -> np.ndarray:
+    """A column as float64, every cell of which must hold a finite number."""
+    if table.dtype(column).is_numeric():
+        numbers = table.select(column, lambda _: CELL.cast(pl.Float64)).to_numpy()
+        blank = np.isnan(numbers)
+    else:
+        text = table.text(column)
+        numbers, blank = parse_numbers(table, column, text), text.is_null().to_numpy()
+    table.check(column, blank, "is empty", "Fill it in, or remove the row.")
+    table.check(
+        column,
+        ~np.isfinite(numbers),
+        "is not a finite number",
+        "Write a plain number, with no unit. For a censored value such as <3, "
+        "write the limit itself or remove the row.",
+    )
+    return numbers
+
+
+def parse_numbers(table: Table, column: str, text: pl.Series) -> np.ndarray:
+    """The numbers in a column's `text`, with NaN for each cell that holds none."""
+    text = text.str.strip_chars().str.replace("\N{MINUS SIGN}", "-", literal=True)
+    doubtful = text.str.contains(_TWO_READINGS).fill_null(False)
+    mark = table.decimal or _shown_mark(text) or _mark_of_other_columns(table)
+    if mark is None:
+        _refuse_doubtful(table, column, doubtful)
+        mark = "."
+    other = _OTHER_MARK[mark]
+    has_other = text.str.contains(other, literal=True).fill_null(False)
+    numbers = _parse(text, mark)
+    if has_other.any():
+        table.check(
+            column,
+            has_other & numbers.is_null() & _parse(text, other).is_not_null(),
+            f"has the decimal mark '{other}', where '{mark}' is "
+            + ("stated" if table.decimal else "used in other rows"),
+            "Use one decimal mark throughout.",
+        )
+        groups_thousands = (has_other & ~doubtful & numbers.is_not_null()).any()
+        if not (table.decimal or groups_thousands):
+            _refuse_doubtful(table, column, doubtful & has_other)
+    return numbers.to_numpy()
+
+
+def _parse(text: pl.Series, mark: str) -> pl.Series:
+    plain = text if mark == "." else text.str.replace_many([".", ","], [",", "."])
+    numbers = plain.cast(pl.Float64, strict=False)
+    if numbers.null_count() == text.null_count():
+        return numbers
+    plain = plain.str.replace_all(_GROUP_SPACES, ",")
+    grouped = plain.str.contains(r"^[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?$")
+    ungrouped = plain.str.replace_all(",", "", literal=True).cast(pl.Float64, strict=False)
+    return ungrouped.zip_with(grouped.fill_null(False), numbers)
+
+
+def _shown_mark(text: pl.Series) -> str | None:
+    """The decimal mark of most of the cells that can be read in only one way."""
+    if not text.str.contains(",", literal=True).any():
+        marked = text.filter(text.str.contains(".", literal=True))
+        text = marked.filter(~marked.str.contains(_TWO_READINGS)).head(1000)
+    points, commas = (_parse(text, mark).count() for mark in ".,")
+    if points == commas:
+        mixed = (_parse(text, ".").is_null() != _parse(text, ",").is_null()).any()
+        return "." if mixed else None
+    return "." if points > commas else ","
+
+
+def _mark_of_other_columns(table: Table) -> str | None:
+    columns = [name for name in _NUMBER_COLUMNS if table.has(name)]
+    texts = [table.text(name).head(1000) for name in columns if table.dtype(name) == pl.String]
+    marks = {_shown_mark(text) for text in texts} - {None}
+    return marks.pop() if len(marks) == 1 else table.usual_decimal
+
+
+def _refuse_doubtful(table: Table, column: str, doubtful: pl.Series) -> None:
+    table.check(
+        column,
+        doubtful,
+        "is ambiguous: the mark could set off decimals or thousands",
+        "State the decimal mark with --decimal point or --decimal comma, "
+        "or store the column as numbers.",
+    )

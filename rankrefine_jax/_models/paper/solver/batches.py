@@ -1,0 +1,141 @@
+"""Take a batch through the solvers, block by block: the cheap ones first, `newton` for the rest."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from rankrefine_jax._models.paper import density
+from rankrefine_jax._models.paper.density import Query
+from rankrefine_jax._models.paper.solver import fused, newton, sweeps, table, tally
+from rankrefine_jax._models.paper.solver.newton import Solution
+from rankrefine_jax._models.paper.solver.series import Anchor
+from rankrefine_jax._numerics import blocks, fusion, shapes
+from rankrefine_jax._numerics.blocks import Block
+from rankrefine_jax._numerics.likelihood import Link
+from rankrefine_jax._numerics.shapes import Comparisons
+from rankrefine_jax._numerics.stragglers import redo_rows
+
+# Below these many queries, sweeps, and then their quicker forms, do not repay their compilation.
+LEAST_FOR_SWEEPS, LEAST_FOR_SHORTCUTS = 512, 4096
+# Comparisons in a block: enough to repay waking XLA's threads for each of its loops.
+BLOCK_ELEMENTS = 2**22
+_RETRY_ELEMENTS = 2**13
+# `newton` runs for as long as its slowest query needs, so it takes few at a time.
+_NEWTON_ELEMENTS = 2**12
+_MOST_STEPS = 6
+
+
+class _Draft(NamedTuple):
+    state: Array  # see `series.step`
+    n_used: Array
+    iterations: Array
+    status: Array
+
+
+def is_unrolled(comparisons: Comparisons) -> bool:
+    """Whether sums over these comparisons are best spelled out."""
+    is_short = 0 < comparisons.outcomes.shape[-1] <= tally.FEW
+    return is_short and blocks.total_queries(comparisons.batch) >= LEAST_FOR_SHORTCUTS
+
+
+def solve(query: Query, comparisons: Comparisons, link: Link) -> Solution:
+    """The solution for every query. Not differentiable: see `implicit`."""
+    dtype = shapes.working_dtype(shapes.float_dtype(query, comparisons))
+    batch, k = comparisons.batch, comparisons.outcomes.shape[-1]
+
+    def rows_in(elements: int) -> int:
+        return max(8, elements >> (max(k, 32) - 1).bit_length())
+
+    def by_newton(block: Block) -> Solution:
+        rows = block.of_queries(query), block.of_comparisons(comparisons)
+        return newton.solve(*rows, link, dtype)
+
+    if link != "logistic" or k == 0 or blocks.total_queries(batch) < LEAST_FOR_SWEEPS:
+        return blocks.map_blocks(by_newton, batch, rows_in(_NEWTON_ELEMENTS))
+
+    shared = _shared_table(query, comparisons, dtype)
+
+    def by_stages(block: Block) -> Solution:
+        def improve(rows: Array, draft: _Draft) -> _Draft:
+            taken = blocks.take(query, comparisons, batch, block.start + rows)
+            return _next_draft(*taken, draft, dtype)
+
+        draft = _first_draft(block, _anchor(block.of_queries(query), dtype), comparisons, shared)
+        draft = redo_rows(improve, draft, _waiting, rows_in(_RETRY_ELEMENTS))
+        state, n_used, iterations, status = draft
+        return Solution(state.real, state.imag, status, n_used, iterations)
+
+    return blocks.map_blocks(by_stages, batch, rows_in(BLOCK_ELEMENTS))
+
+
+def _anchor(query: Query, dtype: np.dtype) -> Anchor:
+    """An invalid query gets NaN for a mean, which no step then settles."""
+    query = jax.tree.map(lambda x: x.astype(dtype), query)
+    mean, std = density.fold_prior(query)
+    return Anchor(jnp.where(density.is_valid(query), mean, jnp.nan), std, query.temperature)
+
+
+def _shared_table(query: Query, comparisons: Comparisons, dtype: np.dtype) -> table.Table | None:
+    """A table, if the shapes say that all queries can share one, and are enough to repay it."""
+    is_shared = math.prod(comparisons.ref_values.shape[:-1]) == 1 and query.temperature.size == 1
+    is_repaid = blocks.total_queries(comparisons.batch) >= LEAST_FOR_SHORTCUTS
+    is_small = comparisons.outcomes.shape[-1] <= 2048
+    if not (is_shared and is_repaid and is_small and comparisons.weights is None):
+        return None
+    ref_values = comparisons.ref_values.astype(dtype).reshape(-1)
+    return table.build(ref_values, query.temperature.astype(dtype).reshape(()))
+
+
+def _first_draft(
+    block: Block, anchor: Anchor, comparisons: Comparisons, shared: table.Table | None
+) -> _Draft:
+    """One step for every query of the block, by the cheapest solver that applies to it."""
+    if shared is not None:
+        totals = tally.of_complete(block, comparisons.outcomes, anchor.mean.dtype)
+        looked_up = table.first_steps(anchor, shared, totals, comparisons.outcomes.shape[-1])
+        complete = jnp.full_like(looked_up, totals.n_used, jnp.int32)
+
+        def with_sweeps() -> tuple[Array, Array]:
+            state, n_used = sweeps.first_step(anchor, block.of_comparisons(comparisons))
+            choose: Any = functools.partial(jnp.where, jnp.isnan(looked_up.real))
+            return choose(state, looked_up), choose(n_used, complete)
+
+        is_needed = fusion.any_of(jnp.isnan(looked_up.real))
+        state, n_used = lax.cond(is_needed, with_sweeps, lambda: (looked_up, complete))
+    elif is_unrolled(comparisons):
+        state, n_used = fused.first_step(anchor, block, comparisons)
+    else:
+        state, n_used = sweeps.first_step(anchor, block.of_comparisons(comparisons))
+    zero = jnp.zeros_like(state, jnp.int32)
+    return _Draft(state, zero + n_used, zero + 1, zero)
+
+
+def _next_draft(query: Query, columns: Comparisons, draft: _Draft, dtype: np.dtype) -> _Draft:
+    """Take a few waiting queries, all of one kind, a stage further."""
+    point = draft.state.real
+
+    def by_sweep() -> _Draft:
+        state = sweeps.next_step(_anchor(query, dtype), columns, point)
+        return draft._replace(state=state, iterations=draft.iterations + 1)
+
+    def by_newton() -> _Draft:
+        value, std, status, n_used, steps = newton.solve(query, columns, "logistic", dtype, point)
+        found = _Draft(lax.complex(value, std), n_used, draft.iterations + steps, status)
+        return fusion.together(found)
+
+    return lax.cond(fusion.any_of(_may_settle(draft)), by_sweep, by_newton)
+
+
+def _waiting(draft: _Draft) -> tuple[Array, Array]:
+    """The queries that another sweep may settle, and all that are unsolved."""
+    return _may_settle(draft), ~jnp.isfinite(draft.state.imag) & (draft.status == 0)
+
+
+def _may_settle(draft: _Draft) -> Array:
+    is_lost = jnp.isnan(draft.state.real) | (draft.iterations >= _MOST_STEPS)
+    return jnp.isnan(draft.state.imag) & ~is_lost

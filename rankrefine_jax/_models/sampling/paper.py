@@ -1,0 +1,184 @@
+"""The paper's posterior as a NumPyro model, and `refine` checked against it."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpyro
+from jax import Array
+from jax.typing import ArrayLike
+from numpyro.distributions import Normal
+
+from rankrefine_jax._models.paper import density
+from rankrefine_jax._models.paper.density import Query
+from rankrefine_jax._models.paper.refinement import refine
+from rankrefine_jax._models.sampling import transport
+from rankrefine_jax._models.sampling.checking import Check, Target, check_batch
+from rankrefine_jax._models.sampling.nuts import Settings
+from rankrefine_jax._numerics import likelihood, shapes
+from rankrefine_jax._numerics.likelihood import Link
+from rankrefine_jax._numerics.shapes import Comparisons
+from rankrefine_jax._numerics.status import Status
+
+
+def model(
+    prediction: ArrayLike,
+    std: ArrayLike,
+    ref_values: ArrayLike,
+    outcomes: ArrayLike,
+    *,
+    temperature: ArrayLike,
+    weights: ArrayLike | None = None,
+    prior: tuple[ArrayLike, ArrayLike] | None = None,
+    link: Link = "logistic",
+    name: str = "y",
+) -> Array:
+    """The paper's posterior as a NumPyro model, whose log-density is `log_posterior` + a constant.
+
+    It samples `name`, of shape `batch`, from `Normal(prediction, std)` and returns it. The
+    comparisons and the prior enter as the factor `{name}_evidence`. The normalising terms are
+    kept, so a larger model may sample any argument, such as the temperature.
+
+    The arguments are those of `refine`, but `std` must be above 0. Input out of range raises
+    `ValueError`, or gives a NaN density if it is traced.
+
+    >>> from numpyro.infer.util import log_density
+    >>> given = 0.0, 1.0, [0.0], [1]
+    >>> print(f"{log_density(model, given, {'temperature': 1.0}, {'y': 0.0})[0]:.3f}")
+    -1.612
+    """
+    likelihood.check_link(link)
+    given = density.operands(prediction, std, ref_values, outcomes, temperature, weights, prior)
+    query, comparisons = density.check_shapes(*given)
+    dtype = shapes.working_dtype(shapes.float_dtype(query, comparisons))
+    query = jax.tree.map(lambda x: jnp.broadcast_to(x, comparisons.batch), query)
+    query, valid_query = density.mask_query(query, dtype)
+    masked, valid = shapes.mask(comparisons, dtype)
+    valid &= valid_query & (query.std > 0)
+    if not isinstance(valid, jax.core.Tracer) and not valid.all():
+        where = f"Query {jnp.argwhere(~valid)[0].tolist()}: " if valid.ndim else ""
+        raise ValueError(f"{where}{Status.INVALID_INPUT.message} To be sampled, std cannot be 0.")
+
+    y = numpyro.sample(name, Normal(query.prediction, query.std))
+    with jax.numpy_rank_promotion("allow"):
+        gaps = (jnp.expand_dims(y, -1) - masked.ref_values) / query.temperature[..., None]
+        evidence = jnp.sum(
+            masked.weights * likelihood.log_likelihood(gaps, masked.outcomes, link), axis=-1
+        )
+        if query.prior is not None:
+            evidence += Normal(*query.prior).log_prob(y)
+        numpyro.factor(f"{name}_evidence", jnp.where(valid, evidence, jnp.nan))
+    return y
+
+
+def check(
+    key: Array,
+    prediction: ArrayLike,
+    std: ArrayLike,
+    ref_values: ArrayLike,
+    outcomes: ArrayLike,
+    *,
+    temperature: ArrayLike,
+    weights: ArrayLike | None = None,
+    prior: tuple[ArrayLike, ArrayLike] | None = None,
+    link: Link = "logistic",
+    estimate: tuple[ArrayLike, ArrayLike] | None = None,
+    chains: int = Settings.chains,
+    warmup: int = Settings.warmup,
+    draws: int = Settings.draws,
+    level: float = Settings.level,
+    tolerance: float = Settings.tolerance,
+) -> Check:
+    """Sample each query's posterior by NUTS, and say whether `refine` describes it well.
+
+    With `allowed = tolerance + 2 / sqrt(ess)`, a query agrees if its chains converged and
+
+        |value - mean| <= allowed * std        1 / (1 + allowed) <= width_ratio <= 1 + allowed
+
+    Agreement vouches for the Gaussian approximation, and not for the model: under a judge whom
+    the model does not describe, every query can agree while the intervals miss the truth.
+
+    Args:
+        key: a JAX random key. The arguments from `prediction` to `link` are those of `refine`.
+        estimate: a `(value, std)` pair to check in place of the result of `refine`.
+        chains: the chains for each query, at least 2.
+        warmup: the draws discarded from the start of each chain.
+        draws: the draws kept from each chain.
+        level: the probability of the interval from `lower` to `upper`.
+        tolerance: how far the estimate may be off, in sampled standard deviations.
+
+    The first query is pinned from both sides. The second won every comparison, so its posterior
+    has a long upper tail that no Gaussian describes:
+
+    >>> outcomes = [[1, 0] * 5, [1, 1] * 5]
+    >>> result = check(jax.random.key(0), 0.0, 10.0, [0.0] * 10, outcomes, temperature=0.5)
+    >>> result.converged.tolist(), result.agrees.tolist(), result.samples.shape
+    ([True, True], [True, False], (4, 1000, 2))
+    """
+    likelihood.check_link(link)
+    settings = Settings(chains=chains, warmup=warmup, draws=draws, level=level, tolerance=tolerance)
+    given = density.operands(prediction, std, ref_values, outcomes, temperature, weights, prior)
+    if estimate is not None:
+        try:
+            value, width = estimate
+        except (TypeError, ValueError):
+            raise TypeError("estimate must be a pair (value, std).") from None
+        estimate = shapes.as_operand("estimate", value), shapes.as_operand("estimate", width)
+    return _check(key, *given, estimate, link=link, settings=settings)
+
+
+@functools.partial(jax.jit, static_argnames=("link", "settings"))
+def _check(
+    key: Array,
+    query: Query,
+    comparisons: Comparisons,
+    estimate: tuple[Array, Array] | None,
+    *,
+    link: Link,
+    settings: Settings,
+) -> Check:
+    query, comparisons = density.check_shapes(query, comparisons)
+    batch = comparisons.batch
+    estimate = jax.tree.map(lambda x: shapes.per_query("estimate", x, batch), estimate)
+    dtype = shapes.working_dtype(shapes.float_dtype(query, comparisons))
+    query, comparisons, estimate = jax.tree.map(
+        lambda x: jax.lax.stop_gradient(x).astype(dtype), (query, comparisons, estimate)
+    )
+    refined = refine(
+        query.prediction,
+        query.std,
+        comparisons.ref_values,
+        comparisons.outcomes,
+        temperature=query.temperature,
+        weights=comparisons.weights,
+        prior=query.prior,
+        link=link,
+    )
+
+    def make_target(given: tuple[Query, Array, Array, Array, Array], row: Comparisons) -> Target:
+        query, mode, status, value, std = given
+        query, _ = density.mask_query(query, dtype)
+        masked, _ = shapes.mask(row, dtype)
+        # Whole vectors of 16 comparisons run twice as fast as a row with a remainder.
+        ref_values, outcomes, weights = (jnp.pad(x, (0, -x.size % 16)) for x in masked)
+        mean, widest = density.fold_prior(query)
+        # A certain or invalid query samples a standard normal, whose draws are then discarded.
+        is_sampled = (status == Status.OK.value) & (widest > 0)
+        centre, unit = jnp.where(is_sampled, mode, mean), jnp.where(is_sampled, widest, 1)
+        log_density = functools.partial(
+            density.log_posterior,
+            prediction=(mean - centre) / unit,
+            std=1.0,
+            ref_values=(ref_values - centre) / unit,
+            outcomes=outcomes,
+            temperature=query.temperature / unit,
+            weights=jnp.where(is_sampled, weights, 0),
+            link=link,
+        )
+        quantiles = transport.unimodal_quantiles(log_density, jnp.ones_like(unit))
+        return Target(
+            log_density, quantiles, lambda x: widest * x + (mode - value), value, std, status
+        )
+
+    per_query = (query, refined.value, refined.status, *(estimate or refined[:2]))
+    return check_batch(key, make_target, batch, per_query, comparisons, settings)

@@ -1,0 +1,1 @@
+"""What every model computes with: status codes, shape rules, the likelihood, blocks of rows."""

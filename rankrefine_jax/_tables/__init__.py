@@ -1,1 +1,0 @@
-"""Tables of ids and values: checks with named causes, and the way to and from arrays."""

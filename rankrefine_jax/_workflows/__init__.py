@@ -1,0 +1,1 @@
+"""What is done with a study: fitting, refining, suggesting, checking and reporting."""

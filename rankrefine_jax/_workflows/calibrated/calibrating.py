@@ -1,0 +1,37 @@
+"""`calibrate_table`: three tables in, a calibration and its report out."""
+
+from rankrefine_jax._data.frames import Frame, from_frames
+from rankrefine_jax._workflows.calibrated.method import calibrate_study, with_std
+from rankrefine_jax._workflows.calibrated.stored import TableCalibration
+from rankrefine_jax._workflows.options import Options
+from rankrefine_jax._workflows.scores import study_of
+
+
+def calibrate_table(
+    predictions: Frame,
+    references: Frame,
+    comparisons: Frame | None,
+    *,
+    score: str | None = None,
+    std: float | None = None,
+    level: float = 0.9,
+) -> TableCalibration:
+    """Fit the calibrated model once, for later batches, and report what to expect of it.
+
+    The report holds a fifth of the references out at a time, in whole groups if they have a
+    `group` column, and refines them as if they were queries.
+
+    Args:
+        predictions: the queries, as for `refine_table`. It may have no rows.
+        references: the items of known value.
+        comparisons: the judge's answers, or None.
+        score: as for `refine_table`.
+        std: as for `refine_table`.
+        level: the probability of the intervals whose coverage is reported.
+
+    Returns:
+        A `TableCalibration`: print its `report`, `save` it, or pass it as `calibration=`.
+    """
+    options = Options(score=score, std=std, level=level)
+    study = study_of(from_frames(predictions, references, comparisons), options.score)
+    return calibrate_study(with_std(study, options.std), options.level)

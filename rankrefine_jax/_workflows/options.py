@@ -1,0 +1,92 @@
+"""The methods' names, and the options that each of them takes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from numbers import Real
+
+from rankrefine_jax._data.messages import InputError, option, quote_all
+
+_INTERVAL = {"level", "std", "score", "threshold", "top", "lower_is_better"}
+_TEMPERATURE = {"temperature", "temperature_from"}
+
+METHOD_OPTIONS = {
+    "calibrated": _INTERVAL | {"calibration"},
+    "gated": _INTERVAL | _TEMPERATURE | {"accuracy", "gamma", "unit"},
+    "temp": _INTERVAL | _TEMPERATURE,
+    "mle": _INTERVAL,
+    "map": _INTERVAL,
+    "rankrefine": _INTERVAL,
+    "projection": {"score"},
+}
+TEMPERATURE_SOURCES = ("judge", "labels")
+
+_RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
+    "level": ("between 0 and 1, such as 0.9", lambda x: 0 < x < 1),
+    "std": ("of 0 or more", lambda x: x >= 0),
+    "threshold": ("on the labels' scale", lambda x: True),
+    "top": ("that is whole and above 0", lambda x: x >= 1 and x.is_integer()),
+    "temperature": ("above 0", lambda x: x > 0),
+    "accuracy": ("from 0 to 1, such as 0.65", lambda x: 0 <= x <= 1),
+    "gamma": ("of 1 or more", lambda x: x >= 1),
+    "unit": ("above 0", lambda x: x > 0),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """A method and its options, checked on creation. `refine_table` describes each."""
+
+    method: str = "calibrated"
+    calibration: object = None
+    level: float = 0.9
+    threshold: float | None = None
+    top: int | None = None
+    lower_is_better: bool = False
+    score: str | None = None
+    std: float | None = None
+    temperature: float | None = None
+    temperature_from: str | None = None
+    accuracy: float | None = None
+    gamma: float | None = None
+    unit: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in METHOD_OPTIONS:
+            raise InputError(
+                f"There is no method {self.method!r}. Choose from {quote_all(METHOD_OPTIONS)}."
+            )
+        for field in fields(self)[1:]:
+            value = getattr(self, field.name)
+            if value != field.default:
+                self._check(field.name, value)
+        if self.top is not None:
+            object.__setattr__(self, "top", int(self.top))
+        if self.lower_is_better and self.top is None and self.threshold is None:
+            raise InputError(
+                f"{option('lower_is_better')} applies to {option('top')} and "
+                f"{option('threshold')}. Give one of them, or leave it out."
+            )
+        if self.temperature_from not in (None, *TEMPERATURE_SOURCES):
+            raise InputError(
+                f"{option('temperature_from')} must be 'judge' or 'labels', "
+                f"not {self.temperature_from!r}."
+            )
+        if self.temperature is not None and self.temperature_from is not None:
+            raise InputError(
+                f"Give either {option('temperature')} or {option('temperature_from')}: "
+                "a temperature that is given is not fitted."
+            )
+
+    def _check(self, name: str, value: object) -> None:
+        if name not in METHOD_OPTIONS[self.method]:
+            takers = [method for method, names in METHOD_OPTIONS.items() if name in names]
+            raise InputError(
+                f"{option(name)} does not apply to the method {self.method!r}. "
+                f"Leave it out, or choose {'one of ' * (len(takers) > 1)}{quote_all(takers)}."
+            )
+        if name in _RANGES:
+            rule, holds = _RANGES[name]
+            number = float(value) if isinstance(value, Real) else math.nan
+            if not (math.isfinite(number) and holds(number)):
+                raise InputError(f"{option(name)} must be a number {rule}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""The paper's variants and baselines on a study."""
