@@ -30,7 +30,7 @@ def summed(
 
     Cells that were not drawn for this query need `caution`, a factor on each pair's error.
     """
-    below = running_total(masses)
+    below = _non_decreasing(running_total(masses))
     per_total = 1 / below[-1]
     masses, widths = masses * per_total, jnp.diff(labels)
     # About a label of the bulk, and in its unit, so that no digit is lost and no square overflows.
@@ -63,6 +63,15 @@ def running_total(masses: Array) -> Array:
     runs = jnp.matmul(runs, within, precision="highest")
     before = jnp.matmul(runs[:, -1], across, precision="highest")
     return jnp.pad((runs + before[:, None]).reshape(-1), (1, 0))
+
+
+def _non_decreasing(totals: Array) -> Array:
+    """The running maximum, with the derivatives of `totals`.
+
+    A matrix product sums each entry in an order of its own, so rounding can make a total fall.
+    """
+    fixed = lax.stop_gradient(totals)
+    return lax.cummax(fixed) + (totals - fixed)
 
 
 def _quantile_error(labels: Array, masses: Array, std: Array, caution: Array | None) -> Array:
