@@ -1,11 +1,12 @@
 """Standard error: notes, warnings, errors and progress. Users' text is never taken for markup."""
 
+import errno
 import functools
 import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import ParamSpec
 
 import typer
@@ -16,6 +17,7 @@ from rankrefine_jax._data.progress import Progress, reporting_to
 _Arguments = ParamSpec("_Arguments")
 
 _LARGE_JOB, _LONG_SECONDS = 500_000, 15
+_WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
 
 def say(message: str) -> None:
@@ -43,8 +45,20 @@ def reported(command: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
                 warnings.simplefilter("always", DataWarning)
                 warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
                 command(*args, **kwargs)
+            sys.stdout.flush()
         except InputError as error:
             say(f"Error: {error}")
+            raise typer.Exit(1) from None
+        except OSError as error:
+            # A named file's faults are input errors by now, which leaves standard output.
+            if error.errno not in _WRITE_FAULTS or error.filename:
+                raise
+            say(
+                f"Error: Standard output cannot be written: {error.strerror}. "
+                "What it holds is incomplete. Make room, or send it elsewhere."
+            )
+            with suppress(OSError):
+                sys.stdout.close()  # or Python tries again as it exits
             raise typer.Exit(1) from None
         finally:
             logger.removeHandler(notes)

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from rankrefine_jax._data.messages import quote
+from rankrefine_jax._data.messages import InputError, quote
 from rankrefine_jax._data.table import Table, as_text
 
 # A sheet in CSV puts this before each cell that a spreadsheet would otherwise alter.
@@ -36,8 +36,9 @@ def unique_ids(table: Table) -> pl.Series:
 class Items:
     """Finds items by id. The queries are numbered first, and the references follow."""
 
-    def __init__(self, ids: pl.Series, n_queries: int) -> None:
+    def __init__(self, ids: pl.Series, n_queries: int, queries_name: str = "predictions") -> None:
         self.n_queries = n_queries
+        self._queries_name = queries_name
         self._ids = ids
         self._enum = pl.Enum(id_keys(ids))
 
@@ -67,6 +68,11 @@ class Items:
                     table.text(column).is_null(),
                     "is empty",
                     "Fill it in, or remove the row." + table.blank_id_hint,
+                )
+            if not self.n_queries:
+                raise InputError(
+                    f"{self._queries_name} has no rows, but {table.locate(int(unknown.argmax()))} "
+                    "names an item that is no reference. List the queries below the header."
                 )
             table.refuse(
                 column, unknown, "is no id of the predictions or the references", self._hint(text)

@@ -71,7 +71,7 @@ class Inputs:
             reference_ids=self.ids[queries.height :].to_numpy(),
         )
         comparisons, pairs, judges = read_comparisons(
-            self.comparisons, Items(self.ids, queries.height)
+            self.comparisons, Items(self.ids, queries.height, queries.name)
         )
         study = replace(items, comparisons=comparisons, pairs=pairs, judges=judges)
         warn_if_in_sample(study)

@@ -1,1 +1,1 @@
-"""Tables on disk, as people save them: CSV, TSV, Parquet and xlsx."""
+"""Tables on disk, as people save them: CSV, TSV, JSON Lines, Parquet and xlsx."""

@@ -1,5 +1,6 @@
 """Parquet, scanned one column at a time so that a large file is never held whole."""
 
+import os
 from pathlib import Path
 
 import polars as pl
@@ -10,18 +11,18 @@ from rankrefine_jax._data.table import Table
 
 
 def read_parquet(path: Path, reading: Reading) -> Table:
+    # Without this, Polars panics at a file in which any column's time zone is an offset.
+    os.environ["POLARS_IGNORE_TIMEZONE_PARSE_ERROR"] = "1"
     try:
         scan = pl.scan_parquet(path.resolve(), glob=False)
-        headers, height = scan.collect_schema().names(), scan.select(pl.len()).collect().item()
-    except pl.exceptions.PolarsError as error:
+        schema, height = scan.collect_schema(), scan.select(pl.len()).collect().item()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InputError(f"{path} cannot be read as Parquet ({error}). Write it again.") from None
-    return Table(
-        role=reading.role,
-        name=str(path),
-        headers=headers,
-        height=height,
-        load=lambda position: scan.select(cell=pl.nth(position)),
-        place=lambda row: f"row {row + 1}",
-        renames=reading.renames,
-        decimal=reading.decimal,
-    )
+
+    def load(position: int) -> pl.LazyFrame:
+        cell, dtype = pl.nth(position), schema.dtypes()[position]
+        if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-")):
+            cell = cell.to_physical().cast(pl.Datetime(dtype.time_unit, "UTC"))
+        return scan.select(cell=cell)
+
+    return reading.table(str(path), schema.names(), height, load, lambda row: f"row {row + 1}")

@@ -1,6 +1,9 @@
 """Excel workbooks, read cell by cell so that each keeps its type and all its digits."""
 
-from collections.abc import Sequence
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +11,7 @@ from typing import Any, NamedTuple
 import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
-from rankrefine_jax._data.files.grid import HEADER_WITHIN, Reading
+from rankrefine_jax._data.files.grid import HEADER_WITHIN, Reading, typed_column
 from rankrefine_jax._data.frames import cell_text
 from rankrefine_jax._data.messages import InputError, quote, quote_all
 from rankrefine_jax._data.table import Table, header_key
@@ -24,7 +27,7 @@ class _Sheet(NamedTuple):
 def read_workbook(path: Path, reading: Reading) -> Table:
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
-            sheet = _choose_sheet(workbook, str(path), reading)
+            sheet = _choose_sheet(workbook, path, reading)
     except CalamineError as error:
         raise InputError(
             f"{path} cannot be read as a workbook ({error}). "
@@ -40,32 +43,13 @@ def read_workbook(path: Path, reading: Reading) -> Table:
     @cache
     def load(position: int) -> pl.LazyFrame:
         cells = [sheet.rows[index][position] for index in kept]
-        return _column(cells, reading.decimal or ".").to_frame("cell").lazy()
+        return typed_column(cells, reading).to_frame("cell").lazy()
 
-    return Table(
-        role=reading.role,
-        name=f"{path}, sheet {quote(sheet.name)}",
-        headers=sheet.headers,
-        height=len(kept),
-        load=load,
-        place=lambda row: f"row {kept[row] + 1}",
-        renames=reading.renames,
-        decimal=reading.decimal,
-    )
+    name = f"{path}, sheet {quote(sheet.name)}"
+    return reading.table(name, sheet.headers, len(kept), load, lambda row: f"row {kept[row] + 1}")
 
 
-def _column(cells: list[Any], decimal: str) -> pl.Series:
-    """Numbers if the cells hold nothing else, and otherwise text."""
-    if all(type(cell) is float or cell == "" for cell in cells):
-        return pl.Series([None if cell == "" else cell for cell in cells], dtype=pl.Float64)
-    texts = [
-        cell_text(cell).replace(".", decimal) if type(cell) is float else str(cell).strip()
-        for cell in cells
-    ]
-    return pl.Series(texts, dtype=pl.String)
-
-
-def _choose_sheet(workbook: CalamineWorkbook, name: str, reading: Reading) -> _Sheet:
+def _choose_sheet(workbook: CalamineWorkbook, path: Path, reading: Reading) -> _Sheet:
     """The sheet asked for, or the one named after the table, or the only one with its columns."""
     names = [s.name for s in workbook.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
     named = [
@@ -73,25 +57,65 @@ def _choose_sheet(workbook: CalamineWorkbook, name: str, reading: Reading) -> _S
     ]
     if reading.sheet and not named:
         raise InputError(
-            f"{name} has no sheet {quote(reading.sheet)}. Choose from {quote_all(names)}."
+            f"{path} has no sheet {quote(reading.sheet)}. Choose from {quote_all(names)}."
         )
-    loaded = (_load(workbook, sheet, reading) for sheet in named or names)
+    loaded = (_load(workbook, path, sheet, reading) for sheet in named or names)
     sheets = [sheet for sheet in loaded if sheet]
     fitting = [sheet.name for sheet in sheets if reading.is_header(sheet.headers)]
     if len(fitting) > 1:
         raise InputError(
-            f"{name} has several sheets that could hold the {reading.role}: {quote_all(fitting)}. "
+            f"{path} has several sheets that could hold the {reading.role}: {quote_all(fitting)}. "
             f"Choose one with --sheet {reading.role}=NAME."
         )
     if not sheets:
-        raise InputError(f"{name} is empty. It needs a header, and then the {reading.role}.")
+        raise InputError(f"{path} is empty. It needs a header, and then the {reading.role}.")
     return max(sheets, key=lambda sheet: reading.likeness(sheet.headers))
 
 
-def _load(workbook: CalamineWorkbook, name: str, reading: Reading) -> _Sheet | None:
-    rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+def _load(workbook: CalamineWorkbook, path: Path, name: str, reading: Reading) -> _Sheet | None:
+    try:
+        with _without_stderr():
+            rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":  # a class that cannot be imported
+            raise
+        rows = _rows_by_openpyxl(path, name)
     top = [[cell_text(cell) for cell in row] for row in rows[:HEADER_WITHIN]]
     if not top:
         return None
     index = max(range(len(top)), key=lambda index: reading.likeness(top[index]))
     return _Sheet(name, rows, index, top[index])
+
+
+def _rows_by_openpyxl(path: Path, name: str) -> list[list[Any]]:
+    """Calamine gives a whole sheet up over one date out of range. This slower reader does not."""
+    import openpyxl
+
+    try:
+        with (
+            path.open("rb") as file,
+            warnings.catch_warnings(action="ignore"),
+            closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
+        ):
+            book[name].reset_dimensions()  # some programs state them wrongly
+            rows = [
+                ["" if cell.value is None or cell.data_type == "e" else cell.value for cell in row]
+                for row in book[name].iter_rows()
+            ]
+    except Exception as error:  # its errors have no common class
+        raise CalamineError(
+            f"sheet {quote(name)} is damaged, or has a date out of range"
+        ) from error
+    width = max(map(len, rows), default=0)
+    return [row + [""] * (width - len(row)) for row in rows]
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """Rust prints a panic before Python can catch it."""
+    with os.fdopen(os.dup(2), "wb") as stderr, Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)

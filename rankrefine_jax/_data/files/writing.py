@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import polars as pl
+import xlsxwriter
+from xlsxwriter.exceptions import FileCreateError
 
 from rankrefine_jax._data.files.atomic import check_destination, replacing
 from rankrefine_jax._data.ids import TEXT_GUARD
@@ -67,10 +69,15 @@ def _write(frame: pl.DataFrame, path: Path, *, for_person: bool) -> None:
     suffix = path.suffix.lower()
     with replacing(path) as partial:
         if suffix == ".parquet":
-            frame.write_parquet(partial)
+            content = io.BytesIO()  # Polars would report a full disk as a fault of the format
+            frame.write_parquet(content)
+            partial.write_bytes(content.getbuffer())
         elif suffix == ".xlsx":
             _check_fits_in_sheet(frame, path)
-            partial.write_bytes(_workbook(frame, for_person=for_person))
+            try:
+                partial.write_bytes(_workbook(frame, for_person=for_person))
+            except FileCreateError as error:
+                raise error.args[0] from None  # the OSError of one of its temporary files
         else:
             # Without a byte-order mark, Excel reads UTF-8 in a legacy encoding.
             separator = "\t" if suffix == ".tsv" else ","
@@ -87,8 +94,6 @@ def _check_fits_in_sheet(frame: pl.DataFrame, path: Path) -> None:
 
 
 def _workbook(frame: pl.DataFrame, *, for_person: bool) -> bytes:
-    import xlsxwriter
-
     content = io.BytesIO()
     with xlsxwriter.Workbook(content, {"constant_memory": True, "nan_inf_to_errors": True}) as book:
         sheet = book.add_worksheet("comparisons" if for_person else "results")

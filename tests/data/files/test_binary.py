@@ -1,8 +1,10 @@
 """Workbooks and Parquet. The workbooks are written by openpyxl, which the package does not use."""
 
 import datetime
+import io
 
 import openpyxl
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -99,3 +101,44 @@ def test_a_missing_file_or_a_folder_is_refused(tmp_path, read):
     for path in (tmp_path / "none.csv", tmp_path / "none.parquet", tmp_path):
         with pytest.raises(InputError, match="cannot be read"):
             read(predictions=path)
+
+
+def test_a_time_zone_that_is_an_offset_stops_nothing(tmp_path, clean, read, assert_clean, capfd):
+    frame = pd.read_csv(io.StringIO(clean["comparisons"]), keep_default_na=False)
+    frame["asked"] = pd.Timestamp("2024-05-01T12:00:00+05:30")
+    frame.to_parquet(path := tmp_path / "c.parquet")
+    assert_clean(read(comparisons=path))
+    (judge,) = read(comparisons=path, column=["judge=asked"]).study.judges
+    assert pd.Timestamp(judge) == frame["asked"][0]
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("days", [-1e20, -1e9, 3e6, 1e20])
+def test_a_date_out_of_range_stops_nothing(days, tmp_path, clean, read, assert_clean, capfd):
+    path = save(tmp_path / "r.xlsx", data=[[], *typed_rows(clean["references"])], notes=[])
+    book = openpyxl.load_workbook(path)
+    for sheet in book:
+        sheet["E4"] = days
+        sheet["E4"].number_format = "yyyy-mm-dd"
+    book.save(path)
+    assert_clean(read(references=path))
+    assert capfd.readouterr().err == ""
+
+    book["data"]["B5"] = datetime.date(2024, 5, 1)
+    book.save(path)
+    with pytest.raises(InputError, match=r"row 5 \(id 'ref-03'\), column 'value'"):
+        _ = read(references=path).study
+
+
+@pytest.mark.parametrize("writer", ["to_csv", "to_excel", "to_parquet"])
+def test_a_pandas_index_gives_the_ids(writer, tmp_path, clean, read, assert_clean):
+    frame = pd.read_csv(io.StringIO(clean["predictions"]), keep_default_na=False, index_col=0)
+    path = tmp_path / f"p.{writer[3:].replace('excel', 'xlsx')}"
+    getattr(frame.rename_axis(None), writer)(path)
+    assert_clean(read(predictions=path))
+
+
+def test_a_margin_is_not_taken_for_ids(tmp_path, read):
+    path = save(tmp_path / "r.xlsx", data=[[None, "name", "value"], [None, "a", 1]])
+    with pytest.raises(InputError, match=r"no column 'id'.*--column id="):
+        read(references=path)

@@ -1,8 +1,10 @@
 """CSV and TSV as people save them."""
 
 import os
+import re
 import threading
 import unicodedata
+from pathlib import Path
 
 import pytest
 
@@ -193,3 +195,77 @@ def test_limits(read, monkeypatch):
     monkeypatch.setattr(reading, "MAX_TEXT_BYTES", 10)
     with pytest.raises(InputError, match=r"limit for a text file\. Save it as Parquet"):
         read()
+
+
+@pytest.mark.parametrize("length", [200_000, 5_000_000])
+def test_a_long_cell_in_another_column_stops_nothing(length, clean, read, assert_clean):
+    text = clean["references"].replace("prediction\n", "prediction,synonyms\n")
+    assert_clean(read(references=text.replace("\nref-02", f",{'x' * length}\nref-02")))
+
+
+ROW_NAMES = {
+    "pandas": lambda text: text[2:],
+    "pandas, twice": lambda text: "Unnamed: 0" + text[2:],
+    "write.csv": lambda text: re.sub(r"(?m)^([^,\n]*),", r'"\1",', text[2:]),
+    "write.csv2": lambda text: text[2:].replace(",", ";").replace(".", ","),
+    "write.table": lambda text: text[3:].replace(",", "\t"),
+}
+
+
+@pytest.mark.parametrize("role", ["predictions", "references"])
+@pytest.mark.parametrize("form", ROW_NAMES)
+def test_an_unnamed_first_column_gives_the_ids(form, role, clean, read, assert_clean):
+    assert_clean(read(**{role: ROW_NAMES[form](clean[role])}))
+
+
+def test_row_names_beside_a_single_column(read):
+    inputs = read(predictions='"prediction"\n"a"\t1.5\n', comparisons="left,right,outcome")
+    assert (inputs.ids[0], inputs.study.prediction.tolist()) == ("a", [1.5])
+
+
+def test_row_numbers_are_not_preferred_to_a_column_that_could_be_the_ids(read):
+    text = ",cid,prediction\n0,1,5\n1,0,7\n"
+    with pytest.raises(InputError, match="both its unnamed column and 'cid'"):
+        read(predictions=text)
+    inputs = read(predictions=text, comparisons="left,right,outcome", column=["id=cid"])
+    assert inputs.study.prediction.tolist() == [7, 5]
+
+
+def test_a_file_with_only_a_header_is_the_one_blamed(read):
+    with pytest.raises(InputError, match=r"^\S*predictions.csv has no rows"):
+        _ = read(predictions="id,prediction\n").study
+
+
+def test_rows_between_stray_quotes_are_not_lost(read):
+    with pytest.raises(InputError, match="lines 37 to 47"):
+        read(comparisons=Path(__file__).parent / "cases/stray-quotes/comparisons.tsv")
+
+
+@pytest.mark.parametrize(
+    ("role", "text", "lines"),
+    [
+        ("references", 'id,value,note\na,1,"\nb,2,"\nc,3,\n', "2 to 3"),
+        ("references", 'note,id,value\n"x,a,1\n\ny",b,2\n', "2 to 4"),
+        ("references", 'id;value;note\ra;1,5;"x\rb;<3\rc;;5 in"\r', "2 to 4"),
+        ("predictions", 'id,prediction,"note\na,1,x"\nb,2,y\n', "1 to 2"),
+        ("comparisons", 'left,right,winner,why\na,b,a,"so\nc,d,d,no"\n', "2 to 3"),
+        ("comparisons", 'left,right,outcome,why\na,b,1,"so\nc,d,Tie\ne,f,,"\n', "2 to 4"),
+    ],
+)
+def test_stray_quotes_are_found_in_any_table(role, text, lines, read):
+    with pytest.raises(InputError, match=f"lines {lines}: quotes join"):
+        read(**{role: text})
+
+
+@pytest.mark.parametrize("role", ["references", "comparisons"])
+@pytest.mark.parametrize(
+    "note",
+    [
+        "Dear all,\nit is polar, small, and, I think, a salt.\nRegards,",
+        "2,4-dinitrophenol\n1,3-dimethylxanthine\nN,N,N-trimethylglycine",
+        "The table says:\n1,2,1\nwhich is\nall that I know",
+    ],
+)
+def test_a_cell_may_have_several_lines(role, note, clean, read, assert_clean):
+    top, *rows = clean[role].splitlines()
+    assert_clean(read(**{role: "\n".join([f"{top},note", *(f'{r},"{note}"' for r in rows)])}))

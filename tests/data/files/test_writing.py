@@ -1,4 +1,7 @@
 import csv
+import subprocess
+import sys
+from pathlib import Path
 
 import openpyxl
 import polars as pl
@@ -92,3 +95,34 @@ def test_destinations_are_checked_first(tmp_path):
     ]:
         with pytest.raises(InputError, match=fault):
             check_output(tmp_path / name, [source])
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
+def test_a_full_disk_is_named_in_every_format(suffix, tmp_path):
+    resource = pytest.importorskip("resource")
+    script = f"""
+import pathlib, resource, polars
+from rankrefine_jax._data.files.writing import InputError, write_table
+resource.setrlimit({resource.RLIMIT_FSIZE}, (999, 999))
+try:
+    write_table(polars.DataFrame({{"x": range(9999)}}), pathlib.Path("out.{suffix}"))
+except InputError as error:
+    print(error)
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert f"out.{suffix} cannot be written: File too large" in run.stdout, run.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_behind_standard_output_gives_one_message():
+    clean = Path(__file__).parent / "cases" / "clean"
+    roles = ("predictions", "references", "comparisons")
+    command = [sys.executable, "-c", "from rankrefine_jax._cli import main; main()", "refine"]
+    command += ["--method=projection", *(f"--{role}={clean / role}.csv" for role in roles)]
+    with Path("/dev/full").open("w") as full:
+        run = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert run.returncode == 1
+    assert run.stderr.splitlines()[-1].startswith("Error: Standard output cannot be written: No sp")
