@@ -1,5 +1,6 @@
 import arviz
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import pytest
@@ -9,6 +10,7 @@ from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import rankrefine_jax as rr
+from rankrefine_jax._models.sampling import checking, nuts, transport
 
 K, N_SIMULATED = 6, 200
 NAN = np.nan
@@ -122,6 +124,50 @@ def test_arviz_reads_the_samples_and_finds_the_same_diagnostics(checked):
     np.testing.assert_allclose(
         arviz.rhat(posterior, method="z_scale")["y"], checked.r_hat[:4], 2e-3
     )
+
+
+def check_two_modes(separations, settings):
+    """Even mixtures of two unit normals. The quantiles given hide the valley from the sampler."""
+
+    def make_target(separation, _):
+        def log_density(x):
+            return jnp.logaddexp(-((x - separation / 2) ** 2) / 2, -((x + separation / 2) ** 2) / 2)
+
+        std = jnp.sqrt(1 + separation**2 / 4)
+        quantiles = special.ndtri(transport.PROBABILITIES).astype("float32")
+        return checking.Target(log_density, quantiles, lambda x: x, 0 * std, std, jnp.int32(0))
+
+    def check(key, separations):
+        return checking.check_batch(key, make_target, separations.shape, separations, (), settings)
+
+    return jax.device_get(jax.jit(check)(jax.random.key(0), np.float32(separations)))
+
+
+def test_only_chains_that_mix_slowly_run_longer(monkeypatch):
+    separations, settings = [0, 5] * 4, nuts.Settings(draws=999)
+    easy, slow = np.arange(8).reshape(4, 2).T
+    longer = check_two_modes(separations, settings)
+    monkeypatch.setattr(checking, "_LONGEST_STRIDE", 1)
+    short = check_two_modes(separations, settings)
+
+    assert longer.samples.shape == (4, 999, 8)
+    assert not short.converged[slow].any()
+    assert longer.agrees.all()
+    np.testing.assert_allclose(longer.ess[easy], short.ess[easy], rtol=0.01)
+    np.testing.assert_allclose(longer.width_ratio[slow], 1, atol=0.04)
+
+
+def test_no_queries_need_no_sampling():
+    found = rr.mcmc.check(jax.random.key(0), 0.0, 1.0, REFS, np.ones((0, K)), temperature=1.0)
+    assert (found.agrees.shape, found.samples.shape) == ((0,), (4, 1000, 0))
+
+
+@pytest.mark.usefixtures("x64")
+def test_the_check_runs_in_float64():
+    given = 0.4, 1.0, np.array(REFS), np.array(CASES["symmetric"][-1])
+    found = rr.mcmc.check(jax.random.key(0), *given, temperature=1.0, draws=400)
+    assert found.agrees
+    assert found.samples.dtype == found.r_hat.dtype == "float64"
 
 
 @pytest.mark.parametrize("option", [{"chains": 1}, {"draws": 1e3}, {"level": 90}, {"tolerance": 0}])

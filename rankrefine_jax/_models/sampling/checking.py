@@ -1,9 +1,11 @@
 """Sample a batch of posteriors, whatever their model, and hold an estimate of each against them."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,10 +17,15 @@ from rankrefine_jax._models.sampling import nuts
 from rankrefine_jax._numerics import blocks
 from rankrefine_jax._numerics.shapes import Shape
 from rankrefine_jax._numerics.status import Status
+from rankrefine_jax._numerics.stragglers import redo_once
 
 _GREATEST_R_HAT = 1.01
 _LEAST_ESS = 400
 _GREATEST_DIVERGENT_SHARE = 0.01
+_LONGEST_STRIDE = 32
+# Chains times comparisons that run together. With few, one slow query holds up few others.
+_ELEMENTS_AT_ONCE = 1024
+_QUERIES_IN_BLOCK = 256
 
 
 class Check(NamedTuple):
@@ -72,6 +79,11 @@ class Target(NamedTuple):
     status: Array
 
 
+class _Progress(NamedTuple):
+    draws: nuts.Draws
+    check: Check
+
+
 def check_batch(
     key: Array,
     make_target: Callable[[Any, Any], Target],
@@ -85,32 +97,84 @@ def check_batch(
     """Check `make_target(per_query, per_comparison)` for each query, as `map_queries` calls it.
 
     `centre` is what the estimate should match. Every query has chains of its own, so a hard
-    posterior neither spoils the others nor hides among them.
+    posterior neither spoils the others nor hides among them. Chains that have not mixed are
+    doubled in length, again and again, and thinned to the same number of draws.
     """
+    indices = jnp.arange(math.prod(batch), dtype=jnp.int32).reshape(batch)
+    per_query, per_comparison = lax.stop_gradient(((indices, per_query), per_comparison))
+    k = max((leaf.shape[-1] for leaf in jax.tree.leaves(per_comparison)), default=1)
+    at_once = max(1, _ELEMENTS_AT_ONCE // (settings.chains * max(k, 32)))
+    # Thinning cannot make the effective sample much larger than the number of draws.
+    longest = _LONGEST_STRIDE if settings.chains * settings.draws >= _LEAST_ESS else 1
 
-    def check_one(indexed: tuple[Array, Any], row: Any) -> Check:
+    def extend_one(
+        indexed: tuple[Array, Any], row: Any, earlier: nuts.Draws, stride: Array
+    ) -> _Progress:
         index, query = indexed
         target = make_target(query, row)
+        chex.assert_shape([target.value, target.std, target.status], ())
         own_key = jax.random.fold_in(key, index)
-        draws = nuts.sample(own_key, target.log_density, target.quantiles, settings)
-        return _summarise(draws, target, settings, centre)
+        draws, points = nuts.extend(
+            own_key, target.log_density, target.quantiles, settings, earlier, stride
+        )
+        return _Progress(draws, _summarise(draws, points, target, settings, centre))
 
-    indices = jnp.arange(math.prod(batch), dtype=jnp.int32).reshape(batch)
-    k = max((leaf.shape[-1] for leaf in jax.tree.leaves(per_comparison)), default=1)
-    given = lax.stop_gradient(((indices, per_query), per_comparison))
-    width = 4 * settings.chains * max(k, 32)  # The sampler holds several arrays of each width.
-    result = blocks.map_queries(
-        check_one, batch, *given, block=blocks.BLOCK_ELEMENTS // max(1, width)
-    )
+    def check_block(block: blocks.Block) -> Check:
+        given = block.of_queries(per_query), block.of_comparisons(per_comparison)
+
+        @jax.jit  # Traced once, for the result's types and for the loop.
+        def extend(draws: nuts.Draws, stride: Array, rows: Array) -> _Progress:
+            chosen = jax.tree.map(lambda x: x[rows], (*given, draws))
+            return jax.vmap(extend_one, (0, 0, 0, None))(*chosen, stride)
+
+        shape = block.size, settings.chains, settings.draws
+        blank = nuts.Draws(jnp.zeros(shape), jnp.zeros(shape, bool))
+        return _until_mixed(extend, blank, min(at_once, block.size), longest)
+
+    result = blocks.map_blocks(check_block, batch, _QUERIES_IN_BLOCK)
     return result._replace(samples=jnp.moveaxis(result.samples, (-2, -1), (0, 1)))
 
 
-def _summarise(draws: nuts.Draws, target: Target, settings: nuts.Settings, centre: str) -> Check:
-    offsets = target.to_offset(draws.points)
-    scalar = jax.ShapeDtypeStruct((), draws.scores.dtype)
-    r_hat, ess = jax.pure_callback(
-        _mixing, (scalar, scalar), draws.scores, vmap_method="broadcast_all"
+def _until_mixed(
+    extend: Callable[[nuts.Draws, Array, Array], _Progress],
+    blank: nuts.Draws,
+    at_once: int,
+    longest: int,
+) -> Check:
+    """Run every query's chains, and then keep doubling those that have not mixed."""
+    size, one = len(blank.z), jnp.int32(1)
+
+    def double(carry: tuple[_Progress, Array, Array]) -> tuple[_Progress, Array, Array]:
+        progress, is_waiting, stride = carry
+        redo = functools.partial(extend, progress.draws, stride)
+        progress = redo_once(redo, progress, is_waiting, at_once)
+        check = progress.check
+        is_usable = check.status < Status.INVALID_INPUT.value
+        return progress, is_usable & ~_has_mixed(check.r_hat, check.ess), 2 * stride
+
+    types = extend(blank, one, jnp.arange(at_once, dtype=jnp.int32))
+    nothing = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(size, *x.shape[1:])), types)
+    if size == 0:
+        return nothing.check
+    first = nothing, ~nothing.check.converged, one
+    return lax.while_loop(lambda carry: carry[2] <= longest, double, first)[0].check
+
+
+def _has_mixed(r_hat: Array, ess: Array) -> Array:
+    return (r_hat < _GREATEST_R_HAT) & (ess >= _LEAST_ESS)
+
+
+def _summarise(
+    draws: nuts.Draws, points: Array, target: Target, settings: nuts.Settings, centre: str
+) -> Check:
+    offsets, divergences = target.to_offset(points), draws.diverged.sum(dtype=jnp.int32)
+    chex.assert_shape([offsets, *draws], (settings.chains, settings.draws))
+    # In float32, because the callback's thread does not see a caller's `with jax.enable_x64()`.
+    scalar = jax.ShapeDtypeStruct((), jnp.float32)
+    measures = jax.pure_callback(
+        _mixing, (scalar, scalar), draws.z.astype(jnp.float32), vmap_method="broadcast_all"
     )
+    r_hat, ess = (measure.astype(points.dtype) for measure in measures)
     probabilities = jnp.array([0.5 - settings.level / 2, 0.5, 0.5 + settings.level / 2], ess.dtype)
     lower, median, upper = jnp.quantile(offsets, probabilities)
     mean, std = offsets.mean(), offsets.std(ddof=1)
@@ -122,9 +186,9 @@ def _summarise(draws: nuts.Draws, target: Target, settings: nuts.Settings, centr
     width_ratio = in_deviations(target.std, 1)
 
     usable = target.status < Status.INVALID_INPUT.value
-    converged = usable & (r_hat < _GREATEST_R_HAT) & (ess >= _LEAST_ESS)
-    converged &= draws.divergences <= int(_GREATEST_DIVERGENT_SHARE * offsets.size)
-    # Two standard errors of grace keep the sampler's own noise from flagging a query.
+    converged = usable & _has_mixed(r_hat, ess)
+    converged &= divergences <= int(_GREATEST_DIVERGENT_SHARE * offsets.size)
+    # Two more standard errors keep the sampler's own noise from flagging a query.
     allowed = settings.tolerance + 2 / jnp.sqrt(ess)
     agrees = converged & (jnp.abs(distances[centre]) <= allowed)
     agrees &= jnp.abs(jnp.log(width_ratio)) <= jnp.log1p(allowed)
@@ -145,16 +209,16 @@ def _summarise(draws: nuts.Draws, target: Target, settings: nuts.Settings, centr
     }
     return Check(
         **{name: jnp.where(usable, x, jnp.nan) for name, x in numbers.items()},
-        divergences=draws.divergences,
+        divergences=divergences,
         converged=converged,
         agrees=agrees,
         status=target.status,
     )
 
 
-def _mixing(scores: np.ndarray) -> tuple[np.ndarray, ...]:
+def _mixing(z: np.ndarray) -> tuple[np.ndarray, ...]:
     """R-hat and the effective sample size of `(..., chains, draws)`, by NumPyro, on the host."""
-    chains = np.moveaxis(np.asarray(scores, float), (-2, -1), (0, 1))
+    chains = np.moveaxis(np.asarray(z, float), (-2, -1), (0, 1))
     with np.errstate(divide="ignore", invalid="ignore"):  # A chain that never moved gives NaN.
         measures = split_gelman_rubin(chains), effective_sample_size(chains)
-    return tuple(np.asarray(measure, scores.dtype) for measure in measures)
+    return tuple(np.asarray(measure, z.dtype) for measure in measures)

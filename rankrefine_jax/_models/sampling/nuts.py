@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -39,43 +40,62 @@ class Settings:
 
 
 class Draws(NamedTuple):
-    points: Array  # (chains, draws)
-    scores: Array  # the same draws on the sampler's own, nearly normal, scale
-    divergences: Array
+    """Evenly spaced steps of one query's chains. Each field has shape `(chains, draws)`."""
+
+    z: Array  # on the sampler's own, nearly standard normal, scale
+    diverged: Array
 
 
-def sample(
-    key: Array, log_density: Callable[[Array], Array], quantiles: Array, settings: Settings
-) -> Draws:
-    """Draw from a density of one variable, given rough `quantiles` at `transport.PROBABILITIES`."""
+def extend(
+    key: Array,
+    log_density: Callable[[Array], Array],
+    quantiles: Array,
+    settings: Settings,
+    earlier: Draws,
+    stride: Array,
+) -> tuple[Draws, Array]:
+    """Run the chains to a length of `stride * settings.draws`, and keep every `stride`-th step.
+
+    At a stride of 1 they start afresh. Otherwise they go on from `earlier`, the result at half the
+    stride, so that a chain which found a far mode is not forgotten. `quantiles` are the density's,
+    roughly, at `transport.PROBABILITIES`. Returns the draws, and the points that they stand for.
+    """
+    chex.assert_shape(quantiles, transport.PROBABILITIES.shape)
     to_point = transport.from_normal(quantiles)
+    is_fresh = stride == 1
 
-    def potential(score: Array) -> Array:
-        point, log_jacobian = to_point(score.astype(quantiles.dtype))
-        return -(log_density(point) + log_jacobian).astype(score.dtype)
+    def potential(z: Array) -> Array:
+        point, log_jacobian = to_point(z.astype(quantiles.dtype))
+        return -(log_density(point) + log_jacobian).astype(z.dtype)
 
-    def run_chain(key: Array) -> tuple[Array, Array]:
+    def run_chain(key: Array, earlier: Draws) -> Draws:
         start_key, key = jax.random.split(key)
         start, advance = hmc(potential, algo="NUTS")
         state = start(
-            jax.random.uniform(start_key, minval=-2, maxval=2),
+            jnp.where(is_fresh, jax.random.uniform(start_key, minval=-2, maxval=2), earlier.z[-1]),
             num_warmup=0,
             step_size=_STEP_SIZE,
             adapt_step_size=False,
             adapt_mass_matrix=False,
             max_tree_depth=_MAX_TREE_DEPTH,
-            rng_key=key,
+            rng_key=jnp.where(is_fresh, key, jax.random.fold_in(start_key, stride)),
         )
 
-        def step(state: HMCState, _: None) -> tuple[HMCState, tuple[Array, Array]]:
-            state = advance(state)
-            return state, (state.z, state.diverging)
+        def step(number: Array, carry: tuple[HMCState, Draws]) -> tuple[HMCState, Draws]:
+            state, kept = advance(carry[0]), carry[1]
+            # Later steps overwrite the warm-up, and all but the last step of each stride.
+            slot = jnp.maximum(number, 0) // stride
+            return state, Draws(
+                lax.dynamic_update_index_in_dim(kept.z, state.z.astype(kept.z.dtype), slot, 0),
+                lax.dynamic_update_index_in_dim(kept.diverged, state.diverging, slot, 0),
+            )
 
-        _, (scores, diverged) = lax.scan(step, state, length=settings.warmup + settings.draws)
-        return scores[settings.warmup :].astype(quantiles.dtype), diverged[settings.warmup :]
+        thinned = jax.tree.map(lambda x: x.at[: len(x) // 2].set(x[1::2]), earlier)
+        first = jnp.where(is_fresh, -settings.warmup, stride // 2 * settings.draws)
+        return lax.fori_loop(first, stride * settings.draws, step, (state, thinned))[1]
 
     # NumPyro mixes dtypes and ranks freely.
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        scores, diverged = jax.vmap(run_chain)(jax.random.split(key, settings.chains))
-    points, _ = jax.vmap(jax.vmap(to_point))(scores)
-    return Draws(points, scores, diverged.sum(dtype=jnp.int32))
+        draws = jax.vmap(run_chain)(jax.random.split(key, settings.chains), earlier)
+    points, _ = jax.vmap(jax.vmap(to_point))(draws.z.astype(quantiles.dtype))
+    return draws, points

@@ -103,7 +103,8 @@ def check(
         estimate: a `(value, std)` pair to check in place of the result of `refine`.
         chains: the chains for each query, at least 2.
         warmup: the draws discarded from the start of each chain.
-        draws: the draws kept from each chain.
+        draws: the draws kept from each chain. A query whose chains have not mixed by then runs up
+            to 32 times as long, and is thinned to this number.
         level: the probability of the interval from `lower` to `upper`.
         tolerance: how far the estimate may be off, in sampled standard deviations.
 
