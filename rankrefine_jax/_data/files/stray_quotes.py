@@ -27,9 +27,13 @@ class RowPattern:
         """Whether at least half of a row's lines, besides its own, are rows themselves."""
         lines = re.split(r"[\r\n]+", self._delimiter.join(row))
         needed = "".join(row[: max(self._ids + self._measures) + 1])
-        lines = lines[:-1] if "\n" in needed or "\r" in needed else lines[1:]
-        lines = [line for line in lines if line.replace(self._delimiter, "").strip()]
-        return bool(lines) and 2 * sum(map(self._is_row, lines)) >= len(lines)
+        is_last_own = "\n" in needed or "\r" in needed
+        del lines[-1 if is_last_own else 0]
+        found = [self._is_row(line) for line in lines if line.replace(self._delimiter, "").strip()]
+        # A cell's end and the cells after it can pass for a short row, but not for a whole one.
+        if found and not is_last_own and lines[-1].count(self._delimiter) < len(row) - 1:
+            found[-1] = False
+        return any(found) and 2 * sum(found) >= len(found)
 
     def _is_row(self, line: str) -> bool:
         cells = [cell.strip() for cell in line.split(self._delimiter)]
