@@ -3,9 +3,9 @@
 from functools import partial
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from rankrefine_jax._cli import parameters as shared
 from rankrefine_jax._cli.console import progress_bar, say
@@ -49,12 +49,22 @@ Seed = Annotated[int, Option(help="Picks the reference pairs and the sides.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Count the calls and show one; make none.")]
 MaxCalls = Annotated[int | None, Option(help="Make at most this many new calls, retries aside.")]
 Concurrency = Annotated[int, Option(help="Calls at a time.")]
-MaxTokens = Annotated[int, Option(help="The longest reply, reasoning included.")]
+MaxTokens = Annotated[
+    int,
+    Option(help="The longest reply, reasoning included. Unless set, it grows as needed to 16,384."),
+]
+Temperature = Annotated[
+    float | None, Option(help="The model's sampling temperature; 0 by default, where allowed.")
+]
+ReasoningEffort = Annotated[
+    str | None, Option(metavar="WORD", help="For a model that reasons: low, high or the like.")
+]
 Timeout = Annotated[float, Option(help="Seconds to wait for the server, at each attempt.")]
 Retries = Annotated[int, Option(help="Further attempts after a time-out, a 429 or a 5xx.")]
 
 
 def run(
+    context: Context,
     *,
     predictions: shared.Predictions,
     references: shared.References,
@@ -77,6 +87,8 @@ def run(
     max_calls: MaxCalls = None,
     concurrency: Concurrency = 4,
     max_tokens: MaxTokens = 1024,
+    temperature: Temperature = None,
+    reasoning_effort: ReasoningEffort = None,
     timeout: Timeout = 60.0,
     retries: Retries = 4,
     level: shared.Level = 0.9,
@@ -103,9 +115,10 @@ def run(
         model,
         base_url=base_url,
         property=property,
-        max_tokens=max_tokens,
-        timeout=timeout,
         retries=retries,
+        temperature=temperature,
+        reasoning_effort=reasoning_effort,
+        **_given(context, max_tokens=max_tokens, timeout=timeout),
     )
     options = Options(level=level, top=top, lower_is_better=lower_is_better, std=std)
     if pairs and (rounds, per_query, budget) != (None, None, None):
@@ -162,6 +175,12 @@ def run(
         answered = with_comparisons(inputs, answers.comparisons.drop_nulls("outcome"))
         columns = refine_study(answered.study, options)
     write_output(query_table(inputs, columns), output)
+
+
+def _given(context: Context, **options: Any) -> dict[str, Any]:
+    """Those of these options that the user typed."""
+    sources = {name: context.get_parameter_source(name) for name in options}
+    return {name: options[name] for name, s in sources.items() if s and s.name != "DEFAULT"}
 
 
 def _check_destinations(sources: list[Path], log: Path, tables: list[Path]) -> None:

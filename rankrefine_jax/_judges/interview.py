@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rankrefine_jax._data.messages import InputError, counted, option
+from rankrefine_jax._data.messages import InputError, counted, option, quote
 from rankrefine_jax._judges.judge import Answer, Judge, JudgeError, Problem
 from rankrefine_jax._judges.log import AnswerLog, Entry, fingerprint
 
@@ -18,7 +18,7 @@ Progress = Callable[[int, int], None]  # called with a round's calls made, and t
 
 MAX_CONCURRENCY = 256
 _FAILURES_IN_A_ROW = 8
-_UNREADABLE_AT_THE_START = 50
+_LEAST_REPLIES, _MOST_UNREADABLE = 50, 0.8
 
 
 class Interview:
@@ -27,7 +27,7 @@ class Interview:
     Attributes:
         answers: The latest answer to each call.
         first_answers: The earliest. These never change, so that choices made from them come out
-            the same in a rerun, even if it mends calls that had failed.
+            the same in a rerun, even if it mends calls that had failed or reads more of them.
         made: The calls of this run.
         withheld: The calls that a dry run or `max_calls` kept back.
     """
@@ -56,7 +56,7 @@ class Interview:
         self.made: set[Pair] = set()
         self.withheld: set[Pair] = set()
         self._failures: list[Pair] = []
-        self._has_outcome = False
+        self._replies = self._unreadable = 0
         if log:
             self._recall(log)
             if not dry_run:
@@ -67,7 +67,13 @@ class Interview:
         calls = self._afford(pairs, lambda call: call not in self.answers)
         with closing(self._results(calls)) as results:
             for call, answer in results:
-                self._stop_if_futile(call, answer)
+                if self._keeps_failing(call, answer):
+                    raise JudgeError(
+                        f"Stopped after {counted(len(self._failures), 'failed call')} in a row, "
+                        f"the last with {answer.reply!r}. The answers so far are in the log: run "
+                        "again to go on."
+                    )
+                self._stop_if_unreadable(answer)
 
     def retry(self, pairs: Iterable[Pair]) -> None:
         """Make again those calls that went wrong in an earlier run and may go better now."""
@@ -81,6 +87,7 @@ class Interview:
             for call, answer in results:
                 if self._keeps_failing(call, answer):
                     break
+                self._stop_if_unreadable(answer)
 
     def outcomes(self, pairs: Iterable[Pair], *, first: bool = False) -> np.ndarray:
         """The mean over both orders. One order alone would carry a liking for a side, so is NaN."""
@@ -99,12 +106,9 @@ class Interview:
             if entry.first in number and entry.second in number:
                 call = number[entry.first], number[entry.second]
                 if entry.question == self._question(call):
-                    self._remember(call, entry.answer)
-
-    def _remember(self, call: Pair, answer: Answer) -> None:
-        self.answers[call] = answer
-        self.first_answers.setdefault(call, answer)
-        self._has_outcome |= answer.outcome is not None
+                    self.first_answers.setdefault(call, entry.answer)
+                    shown = (self._descriptions[item] for item in call)
+                    self.answers[call] = self.judge.reread(entry.answer, *shown)
 
     def _question(self, call: Pair) -> str:
         return fingerprint(self.judge.identity, *(self._descriptions[item] for item in call))
@@ -133,11 +137,15 @@ class Interview:
             yield self._call(call)
         with ThreadPoolExecutor(self._concurrency) as pool:
             flying = {pool.submit(self._call, call) for call in islice(waiting, self._concurrency)}
-            while flying:
-                self._progress(len(self.made) - before, len(calls))
-                done, flying = wait(flying, return_when=FIRST_COMPLETED)
-                yield from (future.result() for future in done)
-                flying |= {pool.submit(self._call, call) for call in islice(waiting, len(done))}
+            try:
+                while flying:
+                    self._progress(len(self.made) - before, len(calls))
+                    done, flying = wait(flying, return_when=FIRST_COMPLETED)
+                    yield from (future.result() for future in done)
+                    flying |= {pool.submit(self._call, call) for call in islice(waiting, len(done))}
+            except BaseException:
+                self.judge.stop()  # or the pool would sit out a wait for a rate limit
+                raise
         self._progress(len(self.made) - before, len(calls))
 
     def _call(self, call: Pair) -> tuple[Pair, Answer]:
@@ -147,7 +155,8 @@ class Interview:
         if self._log:
             entry = Entry(self.judge.name, question, self._ids[first], self._ids[second], answer)
             self._log.append(entry)
-        self._remember(call, answer)
+        self.answers[call] = answer
+        self.first_answers.setdefault(call, answer)
         self.made.add(call)
         return call, answer
 
@@ -160,22 +169,21 @@ class Interview:
         appearances = Counter(item for failure in self._failures for item in failure)
         return len(self._failures) >= max(_FAILURES_IN_A_ROW, max(appearances.values()) + 1)
 
-    def _stop_if_futile(self, call: Pair, answer: Answer) -> None:
-        if self._keeps_failing(call, answer):
-            raise JudgeError(
-                f"Stopped after {counted(len(self._failures), 'failed call')} in a row, the last "
-                f"with {answer.reply!r}. The answers so far are in the log: run again to go on."
-            )
-        unreadable = answer.problem not in (None, Problem.FAILED, Problem.DECLINED)
-        if unreadable and not self._has_outcome and len(self.made) >= _UNREADABLE_AT_THE_START:
+    def _stop_if_unreadable(self, answer: Answer) -> None:
+        if answer.problem in (Problem.FAILED, Problem.DECLINED):
+            return
+        self._replies += 1
+        self._unreadable += answer.problem is not None
+        is_futile = self._unreadable >= _MOST_UNREADABLE * self._replies
+        if answer.problem and is_futile and self._replies >= _LEAST_REPLIES:
             remedy = (
-                f"Raise {option('max_tokens')}, as a model that reasons first needs."
+                f"Raise {option('max_tokens')}, or lower {option('reasoning_effort')}."
                 if answer.problem is Problem.CUT_OFF
                 else "Try another model, or other words for the property."
             )
             raise JudgeError(
-                f"Stopped, since none of the first {_UNREADABLE_AT_THE_START} replies could be "
-                f"read. The last was {answer.problem}: {answer.reply or ''!r}. {remedy}"
+                f"Stopped, since {self._unreadable:,} of {self._replies:,} replies could not be "
+                f"read. The last was {answer.problem}: {quote(answer.reply or '')}. {remedy}"
             )
 
 

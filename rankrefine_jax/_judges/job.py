@@ -14,8 +14,9 @@ from rankrefine_jax._data.messages import InputError, counted, logger, option, q
 from rankrefine_jax._data.table import Table
 from rankrefine_jax._judges.interview import Interview, Pair, Progress
 from rankrefine_jax._judges.judge import FunctionJudge, Judge, JudgeError, Problem
-from rankrefine_jax._judges.language_model import LanguageModel, ModelJudge
+from rankrefine_jax._judges.language_model import LanguageModel
 from rankrefine_jax._judges.log import AnswerLog
+from rankrefine_jax._judges.model_judge import ModelJudge
 from rankrefine_jax._judges.rounds import (
     Rounds,
     as_comparisons,
@@ -64,11 +65,15 @@ def run_job(
     """The comparisons come back in Polars, with the items' numbers in place of their ids."""
     earlier = earlier_comparisons(inputs)  # checks every table, before a call is paid for
     with ExitStack() as stack:
+        opened = _open_judge(judge, name, stack, has_log=log is not None, dry_run=dry_run)
+        answer_log = None if log is None else AnswerLog(log)
+        if answer_log and not dry_run:
+            stack.enter_context(answer_log.held())
         interview = Interview(
-            _open_judge(judge, name, stack, has_log=log is not None, dry_run=dry_run),
+            opened,
             inputs.ids.to_list(),
             descriptions,
-            log=None if log is None else AnswerLog(log),
+            log=answer_log,
             concurrency=concurrency,
             max_calls=max_calls,
             dry_run=dry_run,

@@ -11,6 +11,8 @@ import numpy as np
 
 from rankrefine_jax._data.messages import quote
 
+EXCERPT = 200  # the characters that are kept of an error, or of a reply with no verdict to read
+
 
 class JudgeError(RuntimeError):
     """Asking stopped, because more calls would not help. The answers so far are in the log."""
@@ -33,7 +35,7 @@ class Answer:
 
     outcome: float | None = None  # the probability that the first is the greater
     problem: Problem | None = None  # set if there is no outcome
-    reply: str | None = None  # the start of the reply, or the cause of a failure
+    reply: str | None = None  # what follows any reasoning, or the cause of a failure
     max_tokens: int | None = None  # the limit at which a reply was cut off
 
 
@@ -46,6 +48,14 @@ class Judge(Protocol):
 
     def would_retry(self, answer: Answer) -> bool:
         """Whether a later run should make this call again."""
+        ...
+
+    def reread(self, answer: Answer, first: Any, second: Any) -> Answer:
+        """A logged answer as it would be read today."""
+        ...
+
+    def stop(self) -> None:
+        """Have the calls in flight end as soon as they can without losing an answer."""
         ...
 
 
@@ -74,3 +84,9 @@ class FunctionJudge:
 
     def would_retry(self, answer: Answer) -> bool:
         return False
+
+    def reread(self, answer: Answer, first: Any, second: Any) -> Answer:
+        return answer
+
+    def stop(self) -> None:
+        pass

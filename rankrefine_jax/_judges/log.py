@@ -10,7 +10,9 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, BinaryIO, Literal, NamedTuple
 
-from rankrefine_jax._data.messages import InputError
+from filelock import FileLock, Timeout
+
+from rankrefine_jax._data.messages import InputError, logger
 from rankrefine_jax._judges.judge import Answer, Problem
 
 VERSION = 1
@@ -51,6 +53,25 @@ class AnswerLog:
         self._torn_at: int | None = None
         self._lacks_newline = False
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other runs waiting, so that they find this one's answers and do not pay for them."""
+        if self.path.exists() and not self.path.is_file():
+            yield  # a device holds no answers to share
+            return
+        lock = FileLock(f"{self.path.resolve()}.lock")
+        with self._reporting():
+            self.path.parent.stat()  # the lock would create a folder that is missing
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                logger.warning("Another run is using %s. Waiting for it to end.", self.path)
+                lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
     def read(self) -> Iterator[Entry]:
         if not self.path.exists():
             return
@@ -87,9 +108,13 @@ class AnswerLog:
 
     @contextmanager
     def _open(self, mode: Literal["rb", "ab"]) -> Iterator[BinaryIO]:
+        with self._reporting(), self.path.open(mode) as file:
+            yield file
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
         try:
-            with self.path.open(mode) as file:
-                yield file
+            yield
         except OSError as error:
             raise InputError(
                 f"{self.path} cannot be used as the log: {error.strerror or error}."
@@ -106,6 +131,8 @@ class AnswerLog:
                     f"{self.path}, line {number}: this log is of version {version}, and this "
                     f"release reads version {VERSION}. Upgrade, or name another file as the log."
                 )
+            case {"reply": reply} if not isinstance(reply, str | None):
+                return None
             case {"outcome": int(outcome) | float(outcome)} if 0 <= outcome <= 1:
                 answer = Answer(float(outcome), reply=fields.get("reply"))
             case {"problem": problem} if problem in list(Problem):

@@ -13,13 +13,17 @@ import rankrefine_jax as rr
 
 
 class Server(ThreadingHTTPServer):
-    """`behave(request)` returns a reply's text, a choice, or `(status, body)`; None is `truth`."""
+    """`behave(request)` returns a reply's text, a choice, or `(status, body)`; None is `truth`.
+
+    An error's body that is text is sent as its message.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.behave = lambda request: None
         self.requests = []
+        self.headers = {"Retry-After-Ms": "1"}
         self.released = threading.Event()
 
     @property
@@ -51,13 +55,14 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(reply, str):
             reply = {"message": {"content": reply}, "finish_reason": "stop"}
         status, body = (200, {"choices": [reply]}) if isinstance(reply, dict) else reply
-        if status != 200:
+        if status != 200 and isinstance(body, str):
             body = {"error": {"message": body}}
         content = (body if isinstance(body, str) else json.dumps(body)).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
-        self.send_header("Retry-After-Ms", "1")
+        for name, value in self.server.headers.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content)
 
@@ -123,7 +128,7 @@ def ask_model(server, predictions, references, pairs, log):
 
     def ask(**changes):
         model = {"model": "m", "base_url": server.url, "property": "size", "retries": 0}
-        for name in [*model, "timeout", "max_tokens"]:
+        for name in [*model, "timeout", "max_tokens", "temperature", "reasoning_effort"]:
             if name in changes:
                 model[name] = changes.pop(name)
         tables = {"predictions": predictions, "references": references, "pairs": pairs}

@@ -134,3 +134,12 @@ def test_bad_input_is_refused_before_any_call(server, run, more, message):
     result = run(*more)
     assert (result.exit_code, server.requests) == (1, [])
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(("more", "limit"), [([], 4096), (["--max-tokens", "1024"], 1024)])
+def test_only_a_limit_that_was_not_typed_is_raised(server, run, more, limit):
+    cut_off = {"message": {"content": ""}, "finish_reason": "length"}
+    server.behave = lambda request: cut_off if len(server.requests) == 1 else None
+    run("--pairs", "pairs.csv", "--temperature", "0.6", "--reasoning-effort", "low", *more)
+    sent = [server.requests[-1][name] for name in ("max_tokens", "temperature", "reasoning_effort")]
+    assert sent == [limit, 0.6, "low"]

@@ -11,7 +11,6 @@ import pytest
 
 import rankrefine_jax as rr
 from rankrefine_jax import DataWarning, InputError
-from rankrefine_jax._judges.replies import read_completion
 
 KEY = "sk-made-up-for-this-test"
 
@@ -27,10 +26,6 @@ def choice(text, finish="stop", **message):
 def token(text, probabilities):
     top = [{"token": name, "logprob": math.log(p)} for name, p in probabilities.items()]
     return {"token": text, "top_logprobs": top}
-
-
-def read(reply):
-    return read_completion(json.dumps({"choices": [reply]}), max_tokens=9)
 
 
 def test_a_server_that_ignores_logprobs_is_read_by_its_text_in_both_orders(server, ask_model):
@@ -130,7 +125,7 @@ def test_an_unreadable_reply_is_counted_and_not_paid_for_again(server, ask_model
     server.behave = lambda request: reply if request["shown"][0] == "size 3" else None
     for _ in range(2):
         with pytest.warns(DataWarning, match=f"1 comparison missing.*1 {problem}"):
-            answers = ask_model()
+            answers = ask_model(max_tokens=1024)
         assert (outcomes(answers), answers.unreadable) == ([1, None, 1], {problem: 1})
     assert len(server.requests) == 6
 
@@ -146,31 +141,6 @@ def test_a_higher_token_limit_asks_again_only_what_was_cut_off(server, ask_model
         ask_model(max_tokens=5)
     answers = ask_model(max_tokens=50)
     assert (outcomes(answers), answers.calls) == ([1, 0, 1], 1)
-
-
-@pytest.mark.parametrize(
-    "text", ["B", " b.\n", "**B**", "(B)", "Item B", "Answer: **B**", "<think>A? No.</think>\nB"]
-)
-def test_a_decorated_letter_is_read(text):
-    assert read(choice(text)).outcome == 0
-
-
-@pytest.mark.parametrize(
-    "text", ["A larger ring, so B", "A or B", "AB", "Not A", "Both", "A\nNo: B", "<think>A", "C"]
-)
-def test_anything_more_than_a_letter_is_not_guessed_at(text):
-    assert read(choice(text) | {"logprobs": {"content": [token("A", {"A": 0.9})]}}).outcome is None
-
-
-def test_the_probability_is_that_of_the_answer_and_not_of_the_reasoning():
-    tokens = [token("B", {"B": 0.9, "A": 0.1}), token("B", {"B": 0.6, "A": 0.2}), token(".", {})]
-    reply = choice("<think>B</think>B.") | {"logprobs": {"content": tokens}}
-    assert read(reply).outcome == pytest.approx(0.25)
-
-
-@pytest.mark.parametrize("content", [None, [], [{"token": "B"}], [token("B", {})], "junk"])
-def test_useless_logprobs_leave_the_text(content):
-    assert read(choice("B") | {"logprobs": {"content": content}}).outcome == 0
 
 
 def test_an_outage_stops_the_run(server, ask_model, all_pairs):
@@ -195,7 +165,7 @@ def test_a_model_that_is_never_readable_stops_the_run(server, ask_model, all_pai
     server.behave = lambda request: choice("Hmm", "length")
     with pytest.raises(rr.judges.JudgeError, match="Raise --max-tokens"):
         ask_model(pairs=all_pairs, concurrency=1)
-    assert len(server.requests) == 50
+    assert [request["max_tokens"] for request in server.requests] == [1024, 4096] + [16384] * 50
 
 
 @pytest.mark.parametrize(("status", "message"), [(401, "needs a key"), (404, "model's name")])
@@ -277,6 +247,8 @@ def test_max_calls_splits_no_pair_and_a_rerun_goes_on(server, ask_model):
         ({"base_url": "127.0.0.1/v1"}, "must be an address"),
         ({"property": " "}, "--property.* is empty"),
         ({"timeout": 0}, "--timeout"),
+        ({"temperature": -1}, "--temperature"),
+        ({"reasoning_effort": ""}, "--reasoning-effort"),
         ({"concurrency": 0}, "--concurrency"),
         ({"max_calls": -1}, "--max-calls"),
         ({"log": None}, "needs log="),

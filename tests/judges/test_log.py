@@ -1,4 +1,9 @@
+import json
+import logging
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -6,8 +11,9 @@ import pytest
 
 import rankrefine_jax as rr
 from rankrefine_jax import DataWarning, InputError
-from rankrefine_jax._judges.language_model import ModelJudge
+from rankrefine_jax._data.messages import logger
 from rankrefine_jax._judges.log import AnswerLog, fingerprint
+from rankrefine_jax._judges.model_judge import ModelJudge
 
 SAMPLE = Path(__file__).with_name("answers-v1.jsonl")
 
@@ -113,3 +119,63 @@ def test_answers_are_reused_only_for_the_same_question(server, ask_model, predic
 
 def test_a_function_under_another_name_starts_afresh(ask):
     assert [ask(name).calls for name in ["old", "new", "old"]] == [6, 6, 0]
+
+
+def test_a_second_run_waits_and_pays_for_nothing_twice(server, ask_model, caplog):
+    second_has_begun, first_has_begun = threading.Event(), threading.Event()
+
+    class Listener(logging.Handler):
+        def emit(self, record):
+            second_has_begun.set()
+
+    def behave(request):
+        if len(server.requests) == 1:
+            first_has_begun.set()
+            second_has_begun.wait(60)
+        second_has_begun.set()
+
+    server.behave = behave
+    logger.addHandler(listener := Listener())
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(ask_model)
+        first_has_begun.wait(60)
+        second = pool.submit(ask_model)
+    logger.removeHandler(listener)
+    assert (first.result().calls, second.result().reused, len(server.requests)) == (6, 6, 6)
+    assert "Another run is using" in caplog.text
+
+
+def as_the_first_release_wrote(log, replies):
+    """Make the first lines unclear, with these replies cut to 200 characters."""
+    lines = [json.loads(line) for line in log.read_text().splitlines()]
+    for line, reply in zip(lines, replies, strict=False):
+        del line["outcome"]
+        line |= {"problem": "unclear", "reply": reply.format(line["reply"])[:200]}
+    log.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+def test_logged_replies_are_read_again_unless_their_end_is_lost(server, ask_model, log):
+    ask_model(concurrency=1)
+    as_the_first_release_wrote(log, ["**{}**\nIt is.", "Final answer: {}", "{}\n" + "Hm. " * 99])
+    with pytest.warns(DataWarning, match="1 unclear"):
+        answers = ask_model()
+    assert (answers.comparisons["outcome"].to_list(), answers.calls) == ([1, None, 1], 0)
+
+
+@pytest.mark.filterwarnings("ignore::rankrefine_jax.DataWarning")
+def test_reading_replies_again_does_not_change_the_rounds(server, predictions, references, log):
+    model = rr.judges.LanguageModel("m", base_url=server.url, property="size")
+    ask = partial(rr.judges.ask_in_rounds, model, predictions, references, description="text")
+    server.behave = lambda r: f"Hm {server.truth(r)}" if "size 9.5" in r["shown"] else None
+    assert ask(log=log, rounds=2).unreadable
+    log.write_text(log.read_text().replace("Hm ", "Final answer: "))
+    again = ask(log=log, rounds=2)
+    assert (again.calls, again.unreadable) == (0, {})
+
+
+def test_the_whole_of_an_unclear_reply_is_kept(server, ask_model, log):
+    verdict = "It depends. " * 99 + "Perhaps the latter."
+    server.behave = lambda request: f"<think>Hm.</think>{verdict}"
+    with pytest.warns(DataWarning, match="6 unclear"):
+        ask_model()
+    assert {entry.answer.reply for entry in AnswerLog(log).read()} == {verdict}
