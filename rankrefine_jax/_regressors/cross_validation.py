@@ -1,5 +1,6 @@
 """Any scikit-learn regressor: each reference is predicted by a copy fitted without it."""
 
+from contextlib import suppress
 from inspect import signature
 from typing import Any
 
@@ -7,10 +8,13 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
+from sklearn.feature_selection import SelectorMixin
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GroupKFold, KFold
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, check_consistent_length
+from sklearn.utils import _safe_indexing, get_tags, indexable
 
+from rankrefine_jax._data.messages import warn
 from rankrefine_jax._regressors.ensembles import FORESTS, forest_estimate
 from rankrefine_jax._regressors.tables import Estimate, Tables, as_labels, as_values, make_tables
 
@@ -34,10 +38,12 @@ def from_cross_validation(
     a forest or its `predict` takes `return_std`.
 
     Args:
-        estimator: Only its settings are used, never an earlier fit.
+        estimator: Only its settings are used, never an earlier fit. A `FrozenEstimator` cannot
+            be refitted, so one that learned from values is warned of.
         reference_features: One row for each reference, in any form that the estimator takes.
+            A precomputed kernel or distance has shape `(references, references)`.
         values: The references' known values, shape `(references,)`.
-        query_features: One row for each query.
+        query_features: One row for each query; if precomputed, `(queries, references)`.
         groups: A label for each reference, such as its scaffold. Whole groups are then left out
             together, and the labels fill the `group` column.
         folds: The number of folds; with fewer references or groups, each is its own fold.
@@ -59,14 +65,17 @@ def from_cross_validation(
         [20.0, 20.0, 2.0, 2.0]
     """
     known = as_values(values)
-    check_consistent_length(reference_features, known)
+    features, _ = indexable(reference_features, known)
+    is_pairwise = _is_pairwise(estimator)
+    _warn_if_frozen(estimator)
     splits = _splits(len(known), groups, folds, seed)
-    queries = _estimate(clone(estimator).fit(reference_features, known), query_features)
+    queries = _estimate(clone(estimator).fit(features, known), query_features)
 
     prediction, std = np.empty_like(known), np.empty_like(known)
     for kept, left_out in splits:
-        fitted = clone(estimator).fit(_safe_indexing(reference_features, kept), known[kept])
-        fold = _estimate(fitted, _safe_indexing(reference_features, left_out))
+        columns = _columns(features, kept) if is_pairwise else features
+        fitted = clone(estimator).fit(_safe_indexing(columns, kept), known[kept])
+        fold = _estimate(fitted, _safe_indexing(columns, left_out))
         prediction[left_out] = fold.prediction
         std[left_out] = np.nan if fold.std is None else fold.std
     if queries.std is None or np.isnan(std).any():
@@ -105,11 +114,44 @@ def _splits(
     return list(GroupKFold(min(folds, len(names))).split(rows, groups=codes))
 
 
+def _is_pairwise(estimator: Any) -> bool:
+    with suppress(AttributeError):  # an estimator need not inherit from scikit-learn
+        return get_tags(estimator).input_tags.pairwise
+    return False
+
+
+def _columns(matrix: Any, kept: NDArray[np.intp]) -> Any:
+    return _safe_indexing(matrix if hasattr(matrix, "shape") else np.asarray(matrix), kept, axis=1)
+
+
+def _warn_if_frozen(estimator: Any) -> None:
+    """A model that was trained elsewhere is a fair use, and cannot be told from a leak."""
+    for part in [estimator, *estimator.get_params(deep=True).values()]:
+        if isinstance(part, FrozenEstimator) and (
+            hasattr(part, "predict") or _needs_values(part.estimator)
+        ):
+            warn(
+                f"A FrozenEstimator keeps its {type(part.estimator).__name__} from being refitted. "
+                "If that was trained on any of the references, their predictions are in-sample, "
+                "and the regressor will be trusted too much. In that case pass it unfrozen."
+            )
+
+
+def _needs_values(transformer: Any) -> bool:
+    if isinstance(transformer, Pipeline):
+        return any(_needs_values(step) for _, step in transformer.steps)
+    with suppress(AttributeError):
+        return isinstance(transformer, SelectorMixin) or get_tags(transformer).target_tags.required
+    return False
+
+
 def _estimate(fitted: Any, features: Any) -> Estimate:
     if isinstance(fitted, Pipeline):
-        return _estimate(
-            fitted[-1], fitted[:-1].transform(features) if len(fitted) > 1 else features
-        )
+        # A slice of the pipeline would take a last step that keeps no state for an unfitted one.
+        for _, step in fitted.steps[:-1]:
+            if hasattr(step, "transform"):
+                features = step.transform(features)
+        return _estimate(fitted[-1], features)
     if isinstance(fitted, FORESTS):
         return forest_estimate(fitted, features)
     if "return_std" in signature(fitted.predict).parameters:

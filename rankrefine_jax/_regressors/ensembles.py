@@ -1,13 +1,14 @@
 """Ensembles: the members' mean and spread, each reference from members that never saw it."""
 
 from collections.abc import Iterable, Iterator
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor
+from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import has_fit_parameter, validate_data
 
@@ -68,7 +69,8 @@ def from_forest(
     if not _was_trained_on(forest, samples, features, known):
         raise ValueError(
             "The forest was not fitted on these references in this order, so its out-of-bag rows "
-            "are unknown. Pass its training rows, or pass it unfitted."
+            "are unknown. Pass its training rows, or pass it unfitted. Members that are not trees "
+            "are checked by a refit, which sample weights can also spoil."
         )
     left_out = [np.bincount(sample, minlength=len(known)) == 0 for sample in samples]
     _require_a_member_each(
@@ -213,19 +215,54 @@ def _member_predictions(forest: Any, features: Any) -> Iterator[NDArray[np.float
 def _was_trained_on(
     forest: Any, samples: list[NDArray[np.intp]], features: Any, values: NDArray[np.float64]
 ) -> bool:
-    """Whether refitting the first members on their samples of these rows reproduces them.
+    """Whether the members could have come from their samples of these rows.
 
     A forest keeps row numbers but not rows. Given shuffled rows, its "out-of-bag" predictions
     would be in-sample, with nothing to show it.
     """
     if max(sample.max() for sample in samples) >= len(values):
         return False
-    for sample, (member, columns) in zip(samples[:5], _members(forest, features), strict=False):
-        twin = clone(member)
-        if has_fit_parameter(twin, "sample_weight"):
-            twin.fit(columns, values, sample_weight=np.bincount(sample, minlength=len(values)))
-        else:
-            twin.fit(columns[sample], values[sample])
-        if np.abs(twin.predict(columns) - member.predict(columns)).max() > 1e-3 * np.ptp(values):
-            return False
-    return True
+    tolerance = 1e-3 * np.ptp(values) + np.finfo(np.float32).eps * np.abs(values).max()
+    members = zip(samples, _members(forest, features), strict=True)
+    if isinstance(forest.estimators_[0], DecisionTreeRegressor):
+        return all(
+            _leaves_agree(tree, columns[np.unique(sample)], values[np.unique(sample)], tolerance)
+            for sample, (tree, columns) in members
+        )
+    return all(
+        any(
+            _refit_agrees(member, sample, columns, values.astype(dtype), tolerance)
+            for dtype in (np.float64, np.float32)
+        )
+        for sample, (member, columns) in islice(members, 5)
+    )
+
+
+def _leaves_agree(tree: Any, rows: Any, values: NDArray[np.float64], tolerance: float) -> bool:
+    """Whether each leaf gets the rows that it counted, and a value within their range.
+
+    This holds under any sample weights. A refit would need them, and breaks ties by rounding.
+    """
+    nodes, leaf = tree.tree_, tree.apply(rows)
+    is_leaf = nodes.children_left < 0
+    # A row of weight 0 was not counted.
+    agrees = np.bincount(leaf, minlength=nodes.node_count) >= nodes.n_node_samples
+    if tree.monotonic_cst is None:  # a constraint moves the leaves' values
+        low, high = np.full(nodes.node_count, np.inf), np.full(nodes.node_count, -np.inf)
+        np.minimum.at(low, leaf, values)
+        np.maximum.at(high, leaf, values)
+        agrees &= (low - tolerance <= nodes.value.ravel()) & (
+            nodes.value.ravel() <= high + tolerance
+        )
+    return bool(agrees[is_leaf].all())
+
+
+def _refit_agrees(
+    member: Any, sample: NDArray[np.intp], columns: Any, values: NDArray[Any], tolerance: float
+) -> bool:
+    twin = clone(member)
+    if has_fit_parameter(twin, "sample_weight"):
+        twin.fit(columns, values, sample_weight=np.bincount(sample, minlength=len(values)))
+    else:
+        twin.fit(columns[sample], values[sample])
+    return bool(np.abs(twin.predict(columns) - member.predict(columns)).max() <= tolerance)
