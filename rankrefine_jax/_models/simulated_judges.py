@@ -105,12 +105,12 @@ def _checked(
 
 @jax.jit
 def _signal_and_noise(values: Array, accuracy: Array) -> tuple[Array, Array]:
-    """Normal scores and a noise level in the ratio `1 : n`, both finite at accuracy 0.5."""
+    """The docstrings' `z` and `n`, scaled alike so that both stay finite at accuracy 0.5."""
     known = ~jnp.isnan(values)
     ranks = rankdata(jnp.where(known, values, jnp.inf)).astype(values.dtype)
-    scores = ndtri((ranks - 0.5) / known.sum(dtype=values.dtype))
+    z = ndtri((ranks - 0.5) / known.sum(dtype=values.dtype))
     angle = jnp.pi * (1 - accuracy)
-    return jnp.cos(angle) * scores, jnp.sin(angle)
+    return jnp.cos(angle) * z, jnp.sin(angle)
 
 
 @jax.jit

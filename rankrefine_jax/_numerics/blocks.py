@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,11 +21,11 @@ from rankrefine_jax._numerics.shapes import Shape
 Result = TypeVar("Result")
 
 BLOCK_ELEMENTS = 2**14
-# XLA does not vectorise a loop that its threads cannot share evenly. This is a multiple of the
-# usual numbers of threads that the machine can have, and matters from the size below.
+# XLA does not vectorise a loop that its threads cannot share evenly. So a block of at least
+# `_LEAST_ALIGNED` queries is a multiple of every usual thread count up to the number of cores.
 _ALIGNMENT = math.gcd(96, math.lcm(*range(1, (os.cpu_count() or 1) + 1)))
 _LEAST_ALIGNED = 1536
-_UNWRAPPED: dict[str, Any] = {"allow_negative_indices": False}
+_NO_NEGATIVE_INDICES: dict[str, Any] = {"allow_negative_indices": False}
 
 
 class Block(NamedTuple):
@@ -49,15 +50,17 @@ class Block(NamedTuple):
             if array.shape[:-1] != self.batch:
                 return self._rows(array[..., index : index + 1])[:, 0]
             flat = array.reshape(-1, array.shape[-1])
-            return lax.dynamic_slice(flat, corner, (self.size, 1), **_UNWRAPPED).reshape(-1)
+            return lax.dynamic_slice(flat, corner, (self.size, 1), **_NO_NEGATIVE_INDICES).reshape(
+                -1
+            )
 
         corner = jnp.int32(self.start), np.int32(index)
         return jax.tree.map(cut, tree)
 
     def widened(self, array: Array, width: int) -> Array:
         """The block's part of an array of shape `(*batch, k)`, with zeros up to `width` columns."""
-        # XLA vectorises these steps only in this order. It would pad the whole batch once, and
-        # store that, if it could see that the zero is the same for every block.
+        # XLA vectorises this only if the padding comes before the slicing. The zero is computed
+        # from `start`: with a constant, XLA would pad the whole batch once and store the copy.
         flat, zero = array.reshape(-1, array.shape[-1]), jnp.minimum(self.start, 0)
         edges = (0, 0, 0), (0, width - flat.shape[-1], 0)
         return self._rows(lax.pad(flat, zero.astype(flat.dtype), edges))
@@ -68,12 +71,12 @@ class Block(NamedTuple):
             return jnp.zeros((0, k), array.dtype)
         if rows == math.prod(self.batch):
             flat = array.reshape(rows, k)
-            return lax.dynamic_slice_in_dim(flat, self.start, self.size, **_UNWRAPPED)
+            return lax.dynamic_slice_in_dim(flat, self.start, self.size, **_NO_NEGATIVE_INDICES)
         return _take_rows(array, self.batch, self.start + jnp.arange(self.size, dtype=jnp.int32))
 
 
 def take(per_query: Any, per_comparison: Any, batch: Shape, index: Array) -> tuple[Any, Any]:
-    """What a `Block` gives of two pytrees, for any rows of the flattened batch."""
+    """`Block.of_queries` and `Block.of_comparisons`, for any rows of the flattened batch."""
     queries = jax.tree.map(lambda x: _take_rows(x[..., None], batch, index)[:, 0], per_query)
     return queries, jax.tree.map(lambda x: _take_rows(x, batch, index), per_comparison)
 
@@ -90,7 +93,7 @@ def _take_rows(array: Array, batch: Shape, index: Array) -> Array:
 
 
 def total_queries(batch: Shape) -> int:
-    """Under `shard_map`, those on all devices, so that sharding never changes which solver runs."""
+    """The batch's size over all devices, so that `shard_map` never changes which solver runs."""
     mesh = jax.sharding.get_abstract_mesh()
     return math.prod(batch) * math.prod(mesh.shape[axis] for axis in mesh.manual_axes)
 
@@ -135,17 +138,19 @@ def map_blocks(function: Callable[[Block], Result], batch: Shape, largest: int) 
         # The last block steps back to end with the batch, so that all blocks have one shape.
         start = jnp.minimum(number * size, total - size).astype(jnp.int32)
         write = functools.partial(
-            lax.dynamic_update_slice_in_dim, start_index=start, axis=0, **_UNWRAPPED
+            lax.dynamic_update_slice_in_dim, start_index=start, axis=0, **_NO_NEGATIVE_INDICES
         )
         return jax.tree.map(write, results, run_block(start))
 
     if blocks == 1:
         flat = function(Block(batch, 0, size))
     else:
-        # Only the types of this call survive compilation; under `shard_map` they name the devices.
+        # This call is compiled away. It gives the results' types, which under `shard_map` also say
+        # over which devices they vary, as `eval_shape` would not.
         types = run_block(jnp.int32(0))
         empty = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(total, *x.shape[1:])), types)
         flat = lax.fori_loop(0, blocks, store, empty)
+    chex.assert_tree_shape_prefix(flat, (total,))
     return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), flat)
 
 

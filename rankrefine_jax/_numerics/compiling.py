@@ -1,4 +1,4 @@
-"""A small job spends its time compiling, so it is compiled in haste."""
+"""A small job spends most of its time compiling, so XLA is told to optimise it less."""
 
 import functools
 from collections.abc import Callable
@@ -16,14 +16,17 @@ if jax.__version_info__ < (0, 11):
 
 @functools.cache
 def in_haste(function: Callable[..., Any]) -> jax.stages.Wrapped:
-    """`jax.jit(function)`. JAX takes compiler options only outside any other transformation."""
+    """`jax.jit` with fewer optimisations. JAX allows that only outside other transformations."""
     return jax.jit(function, compiler_options=_HASTE)
 
 
 def run_in_haste(
     function: Callable[[Any], Any], argument: Any, meanwhile: Callable[[Any], None]
 ) -> Any:
-    """`function(argument)`. While it compiles, `meanwhile` gets zeros shaped like its result."""
+    """`in_haste(function)(argument)`, compiled on another thread.
+
+    `meanwhile` is called with zeros shaped like the result, so that it can compile the next step.
+    """
     lowered = in_haste(function).lower(argument)
     with ThreadPoolExecutor(1) as pool:
         compiled = pool.submit(lowered.compile)

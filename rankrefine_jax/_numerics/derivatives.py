@@ -1,4 +1,4 @@
-"""A help for rules of differentiation that are told which inputs are perturbed."""
+"""A helper for `custom_jvp` rules with `symbolic_zeros=True`."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from jax.custom_derivatives import SymbolicZero
 
 
 def sparse_jvp(function: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    """`jax.jvp` in only those leaves of a pytree that are perturbed."""
+    """`jax.jvp` in only those leaves of a pytree whose tangent is not a symbolic zero."""
     leaves, structure = jax.tree.flatten(primals)
     changes = dict(enumerate(jax.tree.leaves(tangents)))
     changes = {i: change for i, change in changes.items() if not isinstance(change, SymbolicZero)}

@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,7 +20,7 @@ from jax import Array, lax
 Tree = TypeVar("Tree")
 
 _MOST_FIXED_POINT = 2047
-_TIED_COLUMNS = 5
+_COLUMNS_PER_DEPENDENCY = 5
 
 
 def inline(result: Array) -> Array:
@@ -38,7 +39,7 @@ def neighbours(table: Array, index: Array, width: int = 2) -> list[Array]:
 
 
 def pack(first: Array, second: Array) -> Array:
-    """Two arrays as one output, for `.real` and `.imag` to part once a loop has stored it."""
+    """Two arrays as one complex array, so that one loop computes both: `.real` and `.imag`."""
     return lax.complex(first, second)
 
 
@@ -50,6 +51,7 @@ def stored(array: Array) -> Array:
 def together(arrays: Tree) -> Tree:
     """The identity, on arrays of one shape. One loop makes them all, as one reduction's outputs."""
     leaves, structure = jax.tree.flatten(arrays)
+    chex.assert_equal_shape(leaves)
     twice = [lax.broadcast_in_dim(x, (*x.shape, 2), range(x.ndim)) for x in leaves]
     return jax.tree.unflatten(structure, reduce_jointly(twice, [lambda _, x: x] * len(leaves)))
 
@@ -79,7 +81,7 @@ def any_of(flags: Array) -> Array:
 
 
 def unrolled_sums(terms: Callable[[Any], Sequence[Array]], columns: Iterable[Any]) -> list[Array]:
-    """The sums of `terms(column)`, spelled out. That is no reduction, and fuses with anything."""
+    """The sums of `terms(column)` as a chain of additions, which fuses as no reduction does."""
 
     @jax.jit  # Traced once, not once for each column.
     def add(totals: list[Array], column: Any) -> list[Array]:
@@ -89,8 +91,9 @@ def unrolled_sums(terms: Callable[[Any], Sequence[Array]], columns: Iterable[Any
     totals = list(terms(first))
     for number, column in enumerate(others, 2):
         totals = add(totals, column)
-        if number % _TIED_COLUMNS == 0 and len(totals) > 2:
-            # Or XLA would finish one sum before it starts the next, and keep every term meanwhile.
+        if number % _COLUMNS_PER_DEPENDENCY == 0 and len(totals) > 2:
+            # Make the sums depend on each other. Otherwise XLA finishes one before it starts the
+            # next, and keeps every term in memory meanwhile.
             totals[0] += 0 * functools.reduce(operator.add, totals[1:])
     return totals
 
@@ -105,7 +108,8 @@ def bounded_sums(terms: Sequence[Array]) -> list[Array]:
     if terms[0].dtype != jnp.float32 or k > _MOST_FIXED_POINT:
         return [term.sum(axis=-1) for term in terms]
     origin = np.float32(3 * rounding(k))
-    # The sums wrap around, and taking the origins off brings them back.
+    # Adding `origin` puts each term between the same two powers of two. The integer sums may
+    # overflow, but are right again, modulo 2^32, once the `k` origins are subtracted.
     origins = np.full(k, origin).view(np.int32).sum(dtype=np.int32)
     totals = reduce_jointly([bits(term + origin) for term in terms])
     return [(total - origins).astype(jnp.float32) * (rounding(k) / 2**22) for total in totals]
@@ -117,5 +121,5 @@ def rounding(k: int) -> int:
 
 
 def bits(floats: Array, kind: str = "int") -> Array:
-    """The same bits as integers, which ascend with the floats from 0."""
+    """The floats' bits as integers. For floats from 0 up, that keeps their order."""
     return lax.bitcast_convert_type(floats, f"{kind}{8 * floats.dtype.itemsize}")

@@ -39,22 +39,25 @@ def log_likelihood(gap: Array, outcome: Array, link: Link = "logistic") -> Array
     return outcome * log_win(gap, link) + (1 - outcome) * log_win(-gap, link)
 
 
-def score(gap: Array, outcome: Array, link: Link = "logistic") -> Array:
+def gradient(gap: Array, outcome: Array, link: Link = "logistic") -> Array:
     """The log-likelihood's derivative in `gap`."""
-    return outcome * _win_score(gap, link) - (1 - outcome) * _win_score(-gap, link)
+    return outcome * _win_gradient(gap, link) - (1 - outcome) * _win_gradient(-gap, link)
 
 
-def score_parts(gap: Array, outcome: Array, link: Link = "logistic") -> tuple[Array, Array]:
-    """`score` as a plateau and a remainder, to be summed over comparisons separately.
+def gradient_parts(gap: Array, outcome: Array, link: Link = "logistic") -> tuple[Array, Array]:
+    """`gradient` as a plateau and a remainder, to be summed over comparisons separately.
 
-    Far from its reference, a wrong answer has a logistic score of almost exactly 1 or -1. Two of
+    Far from its reference, a wrong answer has a logistic gradient of almost exactly 1 or -1. Two of
     them cancel, and would take with them the small terms that decide where the maximum is.
     """
     if link == "probit":
-        return jnp.zeros_like(gap * outcome), score(gap, outcome, link)
+        return jnp.zeros_like(gap * outcome), gradient(gap, outcome, link)
     win, loss = _sigmoids(gap)
     above = gap > 0
     return outcome - above.astype(gap.dtype), jnp.where(above, loss, -win)
+
+
+score_parts = gradient_parts
 
 
 def curvature(gap: Array, outcome: Array, link: Link = "logistic") -> Array:
@@ -75,10 +78,10 @@ def log_win(gap: Array, link: Link = "logistic") -> Array:
 @log_win.defjvp
 def _log_win_jvp(link: Link, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (gap,), (d_gap,) = primals, tangents
-    return log_win(gap, link), _win_score(gap, link) * d_gap
+    return log_win(gap, link), _win_gradient(gap, link) * d_gap
 
 
-def _win_score(gap: Array, link: Link) -> Array:
+def _win_gradient(gap: Array, link: Link) -> Array:
     return _sigmoids(gap)[1] if link == "logistic" else _probit_win(gap)[0]
 
 
@@ -105,12 +108,12 @@ def _normal_cdf(gap: Array) -> Array:
 
 
 def _probit_win(gap: Array) -> tuple[Array, Array]:
-    """The score `h = pdf / cdf` of a win under the probit link, and its curvature `h (h + gap)`."""
+    """The gradient `h = pdf / cdf` of a probit win, and its curvature `h (h + gap)`."""
     switch, terms = (8.0, 18) if gap.dtype == jnp.float64 else (3.0, 14)
     in_tail = gap < -switch
 
     near = jnp.where(in_tail, -switch, jnp.minimum(gap, 40.0))  # The density is 0 beyond 40.
-    near_score = jnp.exp(-near * near / 2) / (math.sqrt(2 * math.pi) * _normal_cdf(near))
+    near_gradient = jnp.exp(-near * near / 2) / (math.sqrt(2 * math.pi) * _normal_cdf(near))
 
     # In the tail `h + gap` cancels, so it comes from Laplace's continued fraction instead.
     depth = jnp.where(in_tail, jnp.minimum(-gap, float(jnp.finfo(gap.dtype).max) / 16), switch)
@@ -118,5 +121,5 @@ def _probit_win(gap: Array) -> tuple[Array, Array]:
     for term in range(terms, 0, -1):
         excess = term / (depth + excess)
 
-    win_score = jnp.where(in_tail, depth + excess, near_score)
-    return win_score, win_score * jnp.where(in_tail, excess, near_score + near)
+    win_gradient = jnp.where(in_tail, depth + excess, near_gradient)
+    return win_gradient, win_gradient * jnp.where(in_tail, excess, near_gradient + near)

@@ -15,7 +15,7 @@ from jax import Array
 Shape = tuple[int, ...]
 
 
-class Comparisons(NamedTuple):
+class ComparisonArrays(NamedTuple):
     """Comparisons as given: shapes checked, but not broadcast, cast or masked."""
 
     ref_values: Array
@@ -25,6 +25,9 @@ class Comparisons(NamedTuple):
     @property
     def batch(self) -> Shape:
         return self.outcomes.shape[:-1]
+
+
+Comparisons = ComparisonArrays
 
 
 class Masked(NamedTuple):
@@ -108,19 +111,19 @@ def per_comparison(name: str, value: Any, shape: Shape) -> Array:
 
 def check_comparisons(
     ref_values: Any, outcomes: Any, weights: Any = None, *, name: str = "ref_values"
-) -> Comparisons:
+) -> ComparisonArrays:
     """Check the shapes of the comparisons; `name` is what errors call `ref_values`."""
     outcomes = as_array("outcomes", outcomes)
     if outcomes.ndim == 0:
         raise ValueError("outcomes must have shape (*batch, k), with k comparisons, not a scalar.")
-    return Comparisons(
+    return ComparisonArrays(
         per_comparison(name, ref_values, outcomes.shape),
         outcomes,
         None if weights is None else per_comparison("weights", weights, outcomes.shape),
     )
 
 
-def mask(comparisons: Comparisons, dtype: np.dtype) -> tuple[Masked, Array]:
+def mask(comparisons: ComparisonArrays, dtype: np.dtype) -> tuple[Masked, Array]:
     """Make comparisons safe to compute with, and say for each query whether they were valid.
 
     The inputs are replaced, not the terms computed from them: a NaN that is masked only at the

@@ -41,25 +41,27 @@ def redo_rows(
     """Go over the waiting rows of `draft`, up to `size` at a time, until none is left.
 
     `waiting` marks two kinds of row, and the second waits until none of the first is left. `redo`
-    takes the rows' numbers and their drafts, and returns new drafts. Any spare room holds the first
-    row, and what `redo` makes of that is thrown away.
+    takes the rows' numbers and their drafts, and returns new drafts. Row 0 pads the chosen rows to
+    `size`, and its result there is thrown away.
     """
 
     def redo_some(carry: tuple[Draft, Array]) -> tuple[Draft, Array]:
-        draft, words = carry
-        # Deal the words into lanes, and take the highest bit of each lane's last.
-        places = jnp.where(words > 0, jnp.arange(len(words), dtype=jnp.int32), -1)
-        chosen = _in_rows_of(min(size, len(words)), places, -1).max(axis=0)
-        word = words.at[chosen].get(**_CLIP)
-        bit = _BITS - 1 - lax.clz(word | 1)
+        # Bit `b` of `masks[m]` is set while row `32 m + b` waits.
+        draft, masks = carry
+        # Choose rows without a sort: group the masks by their index modulo `size`, take the last
+        # nonzero mask of each group, and of that mask the highest bit. An empty group gives -1.
+        places = jnp.where(masks > 0, jnp.arange(len(masks), dtype=jnp.int32), -1)
+        chosen = _in_rows_of(min(size, len(masks)), places, -1).max(axis=0)
+        mask = masks.at[chosen].get(**_CLIP)
+        bit = _BITS - 1 - lax.clz(mask | 1)
         rows = _BITS * chosen + bit.astype(jnp.int32)
         new = redo(jnp.maximum(rows, 0), jax.tree.map(lambda x: x.at[rows].get(**_CLIP), draft))
-        return _store(draft, rows, new), _store(words, chosen, word - (1 << bit))
+        return _store(draft, rows, new), _store(masks, chosen, mask - (1 << bit))
 
     def has_more(carry: tuple[Draft, Array]) -> Array:
         return fusion.any_of(carry[1] > 0)
 
-    def go_over(carry: tuple[Draft, Array]) -> tuple[Draft, Array]:
+    def one_pass(carry: tuple[Draft, Array]) -> tuple[Draft, Array]:
         # With a bit for each row, choosing the next rows costs far less than a pass over the block.
         bits = 1 << np.arange(_BITS, dtype=np.uint32)[None]
         flags = [_in_rows_of(_BITS, kind, False) for kind in waiting(carry[0])]
@@ -68,11 +70,11 @@ def redo_rows(
         return lax.while_loop(has_more, redo_some, first)[0], has_more(first)
 
     always = jnp.ones_like(jax.tree.leaves(draft)[0], bool, shape=())
-    return lax.while_loop(lambda carry: carry[1], go_over, (draft, always))[0]
+    return lax.while_loop(lambda carry: carry[1], one_pass, (draft, always))[0]
 
 
 def _store(draft: Draft, rows: Array, new: Draft) -> Draft:
-    """A negative row is passed over."""
+    """Write `new` into these rows of `draft`, skipping any negative row."""
     drop: Any = _CLIP | {"mode": "drop"}
     return jax.tree.map(lambda whole, part: whole.at[rows].set(part, **drop), draft, new)
 

@@ -16,16 +16,16 @@ links = pytest.mark.parametrize("link", LOG_CDF)
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-7)])
 def test_tails_keep_their_relative_accuracy(x64, link, dtype, tolerance):
     density = stats.logistic if link == "logistic" else stats.norm
-    score = np.exp(density.logpdf(GAPS) - LOG_CDF[link](GAPS))
+    gradient = np.exp(density.logpdf(GAPS) - LOG_CDF[link](GAPS))
     if link == "logistic":
         curvature = density.pdf(GAPS)
     else:
-        score = np.sqrt(2 / np.pi) / special.erfcx(-GAPS / np.sqrt(2))
-        curvature = score * (score + GAPS)
+        gradient = np.sqrt(2 / np.pi) / special.erfcx(-GAPS / np.sqrt(2))
+        curvature = gradient * (gradient + GAPS)
     gaps, wins = jnp.array(GAPS, dtype), jnp.ones(len(GAPS), dtype)
     for actual, expected in [
-        (likelihood.score(gaps, wins, link), score),
-        (sum(likelihood.score_parts(-gaps, 1 - wins, link)), -score),
+        (likelihood.gradient(gaps, wins, link), gradient),
+        (sum(likelihood.gradient_parts(-gaps, 1 - wins, link)), -gradient),
         (likelihood.curvature(gaps, wins, link), curvature),
         (likelihood.win_probability(gaps, link), density.cdf(GAPS)),
     ]:
@@ -33,11 +33,11 @@ def test_tails_keep_their_relative_accuracy(x64, link, dtype, tolerance):
 
 
 @links
-def test_score_and_curvature_are_the_derivatives(x64, link):
+def test_gradient_and_curvature_are_the_derivatives(x64, link):
     outcomes = jnp.linspace(0, 1, len(GAPS))
     first = jax.grad(lambda gap, outcome: likelihood.log_likelihood(gap, outcome, link))
-    score, bend = jax.jit(jax.vmap(jax.value_and_grad(first)))(GAPS, outcomes)
-    np.testing.assert_allclose(score, likelihood.score(jnp.array(GAPS), outcomes, link))
+    gradient, bend = jax.jit(jax.vmap(jax.value_and_grad(first)))(GAPS, outcomes)
+    np.testing.assert_allclose(gradient, likelihood.gradient(jnp.array(GAPS), outcomes, link))
     np.testing.assert_allclose(-bend, likelihood.curvature(jnp.array(GAPS), outcomes, link))
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rankrefine_jax._models.paper.solver import tally
 from rankrefine_jax._numerics import fusion
 from rankrefine_jax._numerics.blocks import Block
-from rankrefine_jax._numerics.shapes import Comparisons
+from rankrefine_jax._numerics.shapes import ComparisonArrays
 from rankrefine_jax._numerics.stragglers import redo_once, redo_rows
 
 ROWS = 333
@@ -36,7 +36,7 @@ def test_a_tally_adds_up_the_outcomes_and_hides_no_invalid_one(k, dtype):
     @jax.jit
     def tallies(outcomes):
         block = Block((len(outcomes),), 0, len(outcomes))
-        few, _ = tally.of_few(block, Comparisons(outcomes, outcomes, None), outcomes.dtype)
+        few, _ = tally.of_few(block, ComparisonArrays(outcomes, outcomes, None), outcomes.dtype)
         return few, tally.of_complete(block, outcomes, outcomes.dtype)
 
     with jax.enable_x64(dtype == "float64"):

@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -14,7 +15,7 @@ from rankrefine_jax._models.paper.density import Query
 from rankrefine_jax._models.paper.rows import map_valid
 from rankrefine_jax._numerics import likelihood, shapes
 from rankrefine_jax._numerics.likelihood import Link
-from rankrefine_jax._numerics.shapes import Comparisons, Masked
+from rankrefine_jax._numerics.shapes import ComparisonArrays, Masked
 from rankrefine_jax._numerics.status import Status
 
 
@@ -111,7 +112,7 @@ def projection(
 
 
 @functools.partial(jax.jit, static_argnames="link")
-def _rank_only(query: Query, comparisons: Comparisons, *, link: Link) -> Estimate:
+def _rank_only(query: Query, comparisons: ComparisonArrays, *, link: Link) -> Estimate:
     def estimate(query: Query, masked: Masked) -> Estimate:
         value, curvature, status = _maximum_likelihood(masked, query.temperature, link)
         flat = curvature == 0
@@ -125,7 +126,7 @@ def _rank_only(query: Query, comparisons: Comparisons, *, link: Link) -> Estimat
 
 
 @jax.jit
-def _rankrefine(query: Query, comparisons: Comparisons, floor: Array) -> Estimate:
+def _rankrefine(query: Query, comparisons: ComparisonArrays, floor: Array) -> Estimate:
     def estimate(query: Query, masked: Masked, variance_floor: Array) -> Estimate:
         target, curvature, status = _maximum_likelihood(masked, query.temperature, "logistic")
         odds = curvature * jnp.square(query.std / query.temperature)
@@ -139,7 +140,7 @@ def _rankrefine(query: Query, comparisons: Comparisons, floor: Array) -> Estimat
 
 
 @jax.jit
-def _projection(query: Query, comparisons: Comparisons) -> Estimate:
+def _projection(query: Query, comparisons: ComparisonArrays) -> Estimate:
     def estimate(query: Query, masked: Masked) -> Estimate:
         lead = masked.weights * (2 * masked.outcomes - 1)
         ref_values, lead = lax.sort((masked.ref_values, lead), num_keys=1)
@@ -162,14 +163,15 @@ def _maximum_likelihood(
     masked: Masked, temperature: Array, link: Link
 ) -> tuple[Array, Array, Array]:
     """The maximum, the curvature there and a status; with no maximum, a curvature of 0."""
+    chex.assert_rank([*masked, temperature], [1, 1, 1, 0])
     ref_values, outcomes, weights = masked
     used = weights > 0
     won, lost = jnp.any(used & (outcomes > 0)), jnp.any(used & (outcomes < 1))
     bounded = won & lost
 
     def residual(y: Array) -> tuple[Array, Array]:
-        score, curvature = density.rank_terms(y, masked, temperature, link)
-        return jnp.where(bounded, temperature * score, -y), jnp.where(bounded, curvature, 1)
+        gradient, curvature = density.rank_terms(y, masked, temperature, link)
+        return jnp.where(bounded, temperature * gradient, -y), jnp.where(bounded, curvature, 1)
 
     def neighbours(y: Array) -> tuple[Array, Array]:
         below = ref_values.max(initial=-jnp.inf, where=used & (ref_values <= y))
@@ -178,10 +180,10 @@ def _maximum_likelihood(
     start = jnp.where(bounded, ref_values.mean(where=used), 0)
     reach = jnp.abs(ref_values - start).max(initial=0, where=used) + temperature
     root = roots.find_root(residual, start, scale=temperature, reach=reach)
-    score, curvature = residual(root.value)
+    gradient, curvature = residual(root.value)
     # Between references hundreds of temperatures apart the likelihood is flat to the last bit.
     below, above = neighbours(root.value)
-    value = jnp.where((score == 0) & (curvature == 0), below / 2 + above / 2, root.value)
+    value = jnp.where((gradient == 0) & (curvature == 0), below / 2 + above / 2, root.value)
 
     conditions = {
         Status.ABOVE_REFERENCES: won & ~lost,

@@ -3,6 +3,7 @@
 import functools
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +13,7 @@ from jaxtyping import Float
 
 from rankrefine_jax._numerics import likelihood, shapes
 from rankrefine_jax._numerics.likelihood import Link
-from rankrefine_jax._numerics.shapes import Comparisons, Masked
+from rankrefine_jax._numerics.shapes import ComparisonArrays, Masked
 
 
 class Query(NamedTuple):
@@ -62,7 +63,7 @@ def log_posterior(
 
 
 @functools.partial(jax.jit, static_argnames="link")
-def _log_posterior(y: Array, query: Query, comparisons: Comparisons, *, link: Link) -> Array:
+def _log_posterior(y: Array, query: Query, comparisons: ComparisonArrays, *, link: Link) -> Array:
     query, comparisons = check_shapes(query, comparisons)
     batch = comparisons.batch
     sizes = zip(reversed(y.shape), reversed(batch), strict=False)
@@ -103,7 +104,7 @@ def operands(
     temperature: Any,
     weights: Any,
     prior: Any,
-) -> tuple[Query, Comparisons]:
+) -> tuple[Query, ComparisonArrays]:
     """The arguments of `refine` as two pytrees that `jit` can take."""
     operand = shapes.as_operand
     if prior is not None:
@@ -118,14 +119,14 @@ def operands(
         operand("temperature", temperature),
         prior,
     )
-    return query, Comparisons(
+    return query, ComparisonArrays(
         operand("ref_values", ref_values),
         operand("outcomes", outcomes),
         None if weights is None else operand("weights", weights),
     )
 
 
-def check_shapes(query: Query, comparisons: Comparisons) -> tuple[Query, Comparisons]:
+def check_shapes(query: Query, comparisons: ComparisonArrays) -> tuple[Query, ComparisonArrays]:
     """The same pytrees with JAX arrays for leaves, or an error that names the misshapen one."""
     comparisons = shapes.check_comparisons(*comparisons)
     check = functools.partial(shapes.per_query, batch=comparisons.batch)
@@ -170,7 +171,7 @@ def fold_prior(query: Query) -> Gaussian:
 
 
 def rank_terms(y: Array, masked: Masked, temperature: Array, link: Link) -> tuple[Array, Array]:
-    """The comparisons' total score and curvature at `y`, in units of the temperature.
+    """The comparisons' total gradient and curvature at `y`, in units of the temperature.
 
     `y` and `temperature` have the shape of the batch. Divide the results by `temperature` and by
     its square for the log-likelihood's slope and the ranking's information.
@@ -182,8 +183,9 @@ def rank_terms(y: Array, masked: Masked, temperature: Array, link: Link) -> tupl
 
 
 def comparison_terms(y: Array, masked: Masked, temperature: Array, link: Link) -> list[Array]:
-    """Each comparison's weighted score, in its two parts, and curvature."""
+    """Each comparison's weighted gradient, in its two parts, and curvature."""
+    chex.assert_shape([y, temperature], masked.outcomes.shape[:-1])
     gaps = (y[..., None] - masked.ref_values) / temperature[..., None]
-    plateau, remainder = likelihood.score_parts(gaps, masked.outcomes, link)
+    plateau, remainder = likelihood.gradient_parts(gaps, masked.outcomes, link)
     curvature = likelihood.curvature(gaps, masked.outcomes, link)
     return [masked.weights * term for term in (plateau, remainder, curvature)]

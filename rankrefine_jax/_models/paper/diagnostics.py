@@ -13,7 +13,7 @@ from rankrefine_jax._models.paper.density import Query
 from rankrefine_jax._models.paper.rows import map_valid
 from rankrefine_jax._numerics import likelihood, shapes
 from rankrefine_jax._numerics.likelihood import Link
-from rankrefine_jax._numerics.shapes import Comparisons, Masked
+from rankrefine_jax._numerics.shapes import ComparisonArrays, Masked
 
 Result = TypeVar("Result")
 
@@ -149,7 +149,7 @@ def newton_step(
 
 
 @jax.jit
-def _counts(y: Array, query: Query, comparisons: Comparisons) -> Counts:
+def _counts(y: Array, query: Query, comparisons: ComparisonArrays) -> Counts:
     def count(query: Query, masked: Masked, y: Array) -> Counts:
         expected = likelihood.win_probability((y - masked.ref_values) / query.temperature)
         return Counts(jnp.sum(masked.weights * expected), jnp.sum(masked.weights * masked.outcomes))
@@ -158,7 +158,7 @@ def _counts(y: Array, query: Query, comparisons: Comparisons) -> Counts:
 
 
 @jax.jit
-def _rank_target(value: Array, query: Query, comparisons: Comparisons) -> RankTarget:
+def _rank_target(value: Array, query: Query, comparisons: ComparisonArrays) -> RankTarget:
     def interval(_: Query, masked: Masked) -> tuple[Array, Array]:
         ref_values, outcomes, weights = jax.lax.sort(tuple(masked), num_keys=1)
         passed = jnp.cumulative_sum(weights, include_initial=True)
@@ -175,16 +175,18 @@ def _rank_target(value: Array, query: Query, comparisons: Comparisons) -> RankTa
 
 @functools.partial(jax.jit, static_argnames="link")
 def _curvature(
-    y: Array, query: Query, comparisons: Comparisons, *, link: Link
+    y: Array, query: Query, comparisons: ComparisonArrays, *, link: Link
 ) -> tuple[Information, NewtonStep]:
     def split(query: Query, masked: Masked, y: Array) -> tuple[Information, NewtonStep]:
         prediction, std, temperature, _ = query
-        score, curvature = density.rank_terms(y, masked, temperature, link)
+        gradient, curvature = density.rank_terms(y, masked, temperature, link)
         ratio = jnp.square(std / temperature)
         total = 1 + ratio * curvature
         share = ratio * curvature / total
-        target = y + temperature * score / jnp.where((score == 0) & (curvature == 0), 1, curvature)
-        value = y + (prediction - y + ratio * temperature * score) / total
+        target = y + temperature * gradient / jnp.where(
+            (gradient == 0) & (curvature == 0), 1, curvature
+        )
+        value = y + (prediction - y + ratio * temperature * gradient) / total
         return (
             Information(1 / jnp.square(std), curvature / jnp.square(temperature), share),
             NewtonStep(value, target, share),

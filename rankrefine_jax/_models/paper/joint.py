@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -14,7 +15,7 @@ from rankrefine_jax._models.paper import density, roots
 from rankrefine_jax._models.paper.density import Query
 from rankrefine_jax._numerics import blocks, likelihood, shapes
 from rankrefine_jax._numerics.likelihood import Link
-from rankrefine_jax._numerics.shapes import Comparisons, Masked
+from rankrefine_jax._numerics.shapes import ComparisonArrays, Masked
 from rankrefine_jax._numerics.status import Status
 
 _STEPS_PER_TARGET = 100
@@ -92,7 +93,7 @@ def refine_joint(
 
 @functools.partial(jax.jit, static_argnames="link")
 def _refine_joint(
-    query: Query, comparisons: Comparisons, covariance: Array, *, link: Link
+    query: Query, comparisons: ComparisonArrays, covariance: Array, *, link: Link
 ) -> JointRefined:
     if comparisons.outcomes.ndim < 2 or comparisons.outcomes.shape[-2] == 0:
         raise ValueError(
@@ -111,7 +112,7 @@ def _refine_joint(
         leading = x.shape[: max(0, x.ndim - len(core))]
         return jax.lax.collapse(jnp.broadcast_to(x, leading + core), len(leading))
 
-    def refine_one(_: None, row: tuple[Query, Comparisons, Array]) -> JointRefined:
+    def refine_one(_: None, row: tuple[Query, ComparisonArrays, Array]) -> JointRefined:
         query, valid_query = density.mask_query(row[0], working)
         masked, valid = shapes.mask(jax.tree.map(lambda x: x.reshape(d, k), row[1]), working)
         std, correlation, valid_covariance = _standardise(row[2].reshape(d, d).astype(working))
@@ -157,17 +158,21 @@ def _solve(
 ) -> tuple[Array, Array, Array, Array]:
     """The mode, the standardised covariance there, whether the search converged, and its steps."""
     prediction, std, temperature, _ = query
+    chex.assert_shape([prediction, std, temperature], masked.outcomes.shape[:1])
+    chex.assert_shape(correlation, (len(std), len(std)))
     unit, ratio = jnp.where(std > 0, std, 1), std / temperature
-    own = jnp.linalg.inv(correlation)
+    prior_precision = jnp.linalg.inv(correlation)
 
     def local(y: Array) -> _Local:
-        score, curvature = density.rank_terms(y, masked, temperature, link)
+        rank_gradient, curvature = density.rank_terms(y, masked, temperature, link)
         offset = (prediction - y) / unit
-        precision = own + jnp.diag(ratio * ratio * curvature)
-        terms = jnp.abs(own) @ jnp.abs(offset) + ratio * (jnp.abs(score) + curvature)
+        precision = prior_precision + jnp.diag(ratio * ratio * curvature)
+        terms = jnp.abs(prior_precision) @ jnp.abs(offset) + ratio * (
+            jnp.abs(rank_gradient) + curvature
+        )
         spacing = jnp.abs(precision) @ jnp.abs(y / unit)
         rounding = float(jnp.finfo(y.dtype).eps) * (4 * terms + spacing)
-        return _Local(own @ offset + ratio * score, precision, rounding)
+        return _Local(prior_precision @ offset + ratio * rank_gradient, precision, rounding)
 
     found, converged, steps = _climb(
         lambda y: lax.stop_gradient(local(y)), *lax.stop_gradient((prediction, unit, temperature))

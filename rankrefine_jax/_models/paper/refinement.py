@@ -13,7 +13,7 @@ from rankrefine_jax._models.paper.density import Query
 from rankrefine_jax._models.paper.solver import implicit
 from rankrefine_jax._numerics import likelihood, shapes
 from rankrefine_jax._numerics.likelihood import Link
-from rankrefine_jax._numerics.shapes import Comparisons
+from rankrefine_jax._numerics.shapes import ComparisonArrays
 
 
 class Refined(NamedTuple):
@@ -84,7 +84,7 @@ def refine(
 
 
 @functools.partial(jax.jit, static_argnames="link")
-def _refine(query: Query, comparisons: Comparisons, *, link: Link) -> Refined:
+def _refine(query: Query, comparisons: ComparisonArrays, *, link: Link) -> Refined:
     query, comparisons = density.check_shapes(query, comparisons)
     dtype = shapes.float_dtype(query, comparisons)
     value, std, *rest = implicit.solve(query, comparisons, link)

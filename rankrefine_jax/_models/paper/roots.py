@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import chex
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -24,7 +25,7 @@ class Search(NamedTuple):
     upper: Array
     reach: Array  # The longest step allowed while one end is still infinite.
     last_step: Array
-    step_before: Array
+    step_before: Array  # The length of the step before the last.
     converged: Array
     iterations: Array
 
@@ -44,6 +45,7 @@ def find_root(residual: Residual, start: Array, *, scale: Array, reach: Array) -
         scale: a distance over which the derivative changes by no more than a small factor.
         reach: how far from `start` the root may plausibly be. It affects only the speed.
     """
+    chex.assert_rank([start, scale, reach], 0)
     start, scale, reach = lax.stop_gradient((start, scale, reach))
 
     def step(search: Search) -> Search:

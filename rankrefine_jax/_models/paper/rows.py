@@ -1,4 +1,4 @@
-"""Apply a function of one sound query to a batch, under the rules for the inputs of `refine`."""
+"""Apply a function of one valid query to a batch, under the rules for the inputs of `refine`."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,13 +10,13 @@ from jax import Array
 from rankrefine_jax._models.paper import density
 from rankrefine_jax._models.paper.density import Query
 from rankrefine_jax._numerics import blocks, shapes
-from rankrefine_jax._numerics.shapes import Comparisons
+from rankrefine_jax._numerics.shapes import ComparisonArrays
 
 Result = TypeVar("Result")
 
 
 def map_valid(
-    function: Callable[..., Result], query: Query, comparisons: Comparisons, **per_query: Array
+    function: Callable[..., Result], query: Query, comparisons: ComparisonArrays, **per_query: Array
 ) -> tuple[Result, Array]:
     """Call `function(query, masked, **per_query)` for each query, and say which were valid.
 
@@ -31,7 +31,7 @@ def map_valid(
     def cast_back(x: Array) -> Array:
         return x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x
 
-    def apply(given: tuple[Query, dict[str, Array]], row: Comparisons) -> tuple[Result, Array]:
+    def apply(given: tuple[Query, dict[str, Array]], row: ComparisonArrays) -> tuple[Result, Array]:
         query, valid_query = density.mask_query(given[0], working)
         masked, valid_comparisons = shapes.mask(row, working)
         result = function(query, masked, **jax.tree.map(lambda x: x.astype(working), given[1]))

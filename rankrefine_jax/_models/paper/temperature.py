@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -11,7 +12,7 @@ from jaxtyping import Float, Int
 
 from rankrefine_jax._models.paper import roots
 from rankrefine_jax._numerics import blocks, likelihood, shapes
-from rankrefine_jax._numerics.shapes import Comparisons, Masked
+from rankrefine_jax._numerics.shapes import ComparisonArrays, Masked
 from rankrefine_jax._numerics.status import Status
 
 # The slope is `omega` times the root mean square gap. At this one, comparisons count for nothing.
@@ -87,7 +88,7 @@ def _fit_temperature(
     dtype = shapes.float_dtype(pairs, right, penalty)
     working = shapes.working_dtype(dtype)
 
-    def fit_row(penalty: Array, row: tuple[Comparisons, Array]) -> TemperatureFit:
+    def fit_row(penalty: Array, row: tuple[ComparisonArrays, Array]) -> TemperatureFit:
         pairs, right = row
         left, right, penalty = (x.astype(working) for x in (pairs.ref_values, right, penalty))
         masked, valid = shapes.mask(pairs._replace(ref_values=left - right), working)
@@ -107,6 +108,7 @@ def _fit_temperature(
 
 def _fit(pairs: Masked, penalty: Array, fallback_gap: Array) -> TemperatureFit:
     """Fit one row, whose `ref_values` are the gaps. `fallback_gap` is the scale if it has none."""
+    chex.assert_rank([*pairs, penalty], [1, 1, 1, 0])
     gaps, outcomes, weights = pairs
     weights = jnp.where(gaps == 0, 0, weights)
     used = weights > 0
@@ -141,9 +143,9 @@ def _fit_slope(pairs: Masked, penalty: Array, scale: Array) -> roots.Root:
     gaps, outcomes, weights = pairs
 
     def residual(slope: Array) -> tuple[Array, Array]:
-        score = jnp.sum(weights * gaps * likelihood.score(slope * gaps, outcomes))
+        gradient = jnp.sum(weights * gaps * likelihood.gradient(slope * gaps, outcomes))
         curvature = jnp.sum(weights * gaps * gaps * likelihood.curvature(slope * gaps, outcomes))
-        return score - penalty * slope, curvature + penalty
+        return gradient - penalty * slope, curvature + penalty
 
     optimiser = optax.adam(optax.linear_schedule(0.5, 0.05, _ADAM_STEPS))
 

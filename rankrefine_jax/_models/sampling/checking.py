@@ -124,8 +124,8 @@ def check_batch(
 
         @jax.jit  # Traced once, for the result's types and for the loop.
         def extend(draws: nuts.Draws, stride: Array, rows: Array) -> _Progress:
-            chosen = jax.tree.map(lambda x: x[rows], (*given, draws))
-            return jax.vmap(extend_one, (0, 0, 0, None))(*chosen, stride)
+            indexed, row, earlier = jax.tree.map(lambda x: x[rows], (*given, draws))
+            return jax.vmap(extend_one, (0, 0, 0, None))(indexed, row, earlier, stride)
 
         shape = block.size, settings.chains, settings.draws
         blank = nuts.Draws(jnp.zeros(shape), jnp.zeros(shape, bool))

@@ -17,7 +17,7 @@ from rankrefine_jax._models.sampling.checking import Check, Target, check_batch
 from rankrefine_jax._models.sampling.nuts import Settings
 from rankrefine_jax._numerics import likelihood, shapes
 from rankrefine_jax._numerics.likelihood import Link
-from rankrefine_jax._numerics.shapes import Comparisons
+from rankrefine_jax._numerics.shapes import ComparisonArrays
 from rankrefine_jax._numerics.status import Status
 
 
@@ -132,7 +132,7 @@ def check(
 def _check(
     key: Array,
     query: Query,
-    comparisons: Comparisons,
+    comparisons: ComparisonArrays,
     estimate: tuple[Array, Array] | None,
     *,
     link: Link,
@@ -156,7 +156,9 @@ def _check(
         link=link,
     )
 
-    def make_target(given: tuple[Query, Array, Array, Array, Array], row: Comparisons) -> Target:
+    def make_target(
+        given: tuple[Query, Array, Array, Array, Array], row: ComparisonArrays
+    ) -> Target:
         query, mode, status, value, std = given
         query, _ = density.mask_query(query, dtype)
         masked, _ = shapes.mask(row, dtype)

@@ -18,7 +18,7 @@ PROBABILITIES = ndtr(np.arange(-_REACH, _REACH + _SPACING, _SPACING))
 
 
 def from_normal(quantiles: Array) -> Callable[[Array], tuple[Array, Array]]:
-    """The map from a normal score to a point, and its log-Jacobian.
+    """The map from a standard normal `z` to a point, and its log-Jacobian.
 
     It is a rational-quadratic spline (Gregory and Delbourgo, 1982) through the `quantiles` at
     `PROBABILITIES`, and linear beyond them.
@@ -29,8 +29,8 @@ def from_normal(quantiles: Array) -> Callable[[Array], tuple[Array, Array]]:
     slopes = roots[:-1] * roots[1:]
     pieces = jnp.stack([quantiles[:-1], rises, slopes[:-1] / rises, slopes[1:] / rises], axis=-1)
 
-    def transport(score: Array) -> tuple[Array, Array]:
-        position = (score + _REACH) / _SPACING
+    def transport(z: Array) -> tuple[Array, Array]:
+        position = (z + _REACH) / _SPACING
         index = jnp.clip(jnp.floor(position), 0, len(pieces) - 1)
         start, rise, first, last = pieces[index.astype(jnp.int32)]
         t = jnp.clip(position - index, 0, 1)
@@ -49,15 +49,15 @@ def unimodal_quantiles(log_density: Callable[[Array], Array], widest: Array) -> 
     It must fall at least as fast as a normal of standard deviation `widest`. The nodes are where it
     has fallen to set heights, so they find a wall wherever it stands.
     """
-    scores = jnp.linspace(-6, 6, 65, dtype=widest.dtype)
-    drops = scores**2 / 2
+    z = jnp.linspace(-6, 6, 65, dtype=widest.dtype)
+    drops = z**2 / 2
     peak = log_density(jnp.zeros_like(widest))
 
     def bisect(step: Array, log_distance: Array) -> Array:
-        is_near = jax.vmap(log_density)(scores * widest * jnp.exp(log_distance)) > peak - drops
+        is_near = jax.vmap(log_density)(z * widest * jnp.exp(log_distance)) > peak - drops
         return log_distance + jnp.where(is_near, 8, -8) * jnp.exp2(-step.astype(widest.dtype))
 
-    nodes = jnp.sort(scores * widest * jnp.exp(lax.fori_loop(0, 24, bisect, 0 * scores - 16)))
+    nodes = jnp.sort(z * widest * jnp.exp(lax.fori_loop(0, 24, bisect, 0 * z - 16)))
     heights = jnp.exp(-drops)
     mass = jnp.cumulative_sum(jnp.diff(nodes) * (heights[:-1] + heights[1:]), include_initial=True)
     return jnp.interp(PROBABILITIES.astype(widest.dtype), mass / mass[-1], nodes)

@@ -4,4 +4,6 @@
 (`series`) that is many times cheaper, and accepted only if its error bound allows. The step's sums
 come from `sweeps`, `fused` or `table`, whichever suits the shapes; `batches` chooses, and hands the
 rest to `newton`. `implicit` supplies the derivatives, whichever of them found the mode.
+
+A *sweep* is one pass over a query's comparisons. A query is *settled* once a step is accepted.
 """

@@ -13,14 +13,14 @@ from rankrefine_jax._models.paper import density
 from rankrefine_jax._models.paper.density import Query
 from rankrefine_jax._models.paper.solver import fused, newton, sweeps, table, tally
 from rankrefine_jax._models.paper.solver.newton import Solution
-from rankrefine_jax._models.paper.solver.series import Anchor
+from rankrefine_jax._models.paper.solver.series import Folded
 from rankrefine_jax._numerics import blocks, fusion, shapes
 from rankrefine_jax._numerics.blocks import Block
 from rankrefine_jax._numerics.likelihood import Link
-from rankrefine_jax._numerics.shapes import Comparisons
+from rankrefine_jax._numerics.shapes import ComparisonArrays
 from rankrefine_jax._numerics.stragglers import redo_rows
 
-# Below these many queries, sweeps, and then their quicker forms, do not repay their compilation.
+# The fewest queries for which `sweeps`, and then `fused` and `table`, repay their compilation.
 LEAST_FOR_SWEEPS, LEAST_FOR_SHORTCUTS = 512, 4096
 # Comparisons in a block: enough to repay waking XLA's threads for each of its loops.
 BLOCK_ELEMENTS = 2**22
@@ -31,19 +31,19 @@ _MOST_STEPS = 6
 
 
 class _Draft(NamedTuple):
-    state: Array  # see `series.step`
+    state: Array  # complex: the point, and the std or a flag in its place; see `series.step`
     n_used: Array
     iterations: Array
     status: Array
 
 
-def is_unrolled(comparisons: Comparisons) -> bool:
-    """Whether sums over these comparisons are best spelled out."""
+def is_unrolled(comparisons: ComparisonArrays) -> bool:
+    """Whether sums over these comparisons are best unrolled, as `fused` does."""
     is_short = 0 < comparisons.outcomes.shape[-1] <= tally.FEW
     return is_short and blocks.total_queries(comparisons.batch) >= LEAST_FOR_SHORTCUTS
 
 
-def solve(query: Query, comparisons: Comparisons, link: Link) -> Solution:
+def solve(query: Query, comparisons: ComparisonArrays, link: Link) -> Solution:
     """The solution for every query. Not differentiable: see `implicit`."""
     dtype = shapes.working_dtype(shapes.float_dtype(query, comparisons))
     batch, k = comparisons.batch, comparisons.outcomes.shape[-1]
@@ -65,7 +65,7 @@ def solve(query: Query, comparisons: Comparisons, link: Link) -> Solution:
             taken = blocks.take(query, comparisons, batch, block.start + rows)
             return _next_draft(*taken, draft, dtype)
 
-        draft = _first_draft(block, _anchor(block.of_queries(query), dtype), comparisons, shared)
+        draft = _first_draft(block, _fold(block.of_queries(query), dtype), comparisons, shared)
         draft = redo_rows(improve, draft, _waiting, rows_in(_RETRY_ELEMENTS))
         state, n_used, iterations, status = draft
         return Solution(state.real, state.imag, status, n_used, iterations)
@@ -73,14 +73,16 @@ def solve(query: Query, comparisons: Comparisons, link: Link) -> Solution:
     return blocks.map_blocks(by_stages, batch, rows_in(BLOCK_ELEMENTS))
 
 
-def _anchor(query: Query, dtype: np.dtype) -> Anchor:
-    """An invalid query gets NaN for a mean, which no step then settles."""
+def _fold(query: Query, dtype: np.dtype) -> Folded:
+    """An invalid query gets a NaN mean, so that it falls through to `newton` for its status."""
     query = jax.tree.map(lambda x: x.astype(dtype), query)
     mean, std = density.fold_prior(query)
-    return Anchor(jnp.where(density.is_valid(query), mean, jnp.nan), std, query.temperature)
+    return Folded(jnp.where(density.is_valid(query), mean, jnp.nan), std, query.temperature)
 
 
-def _shared_table(query: Query, comparisons: Comparisons, dtype: np.dtype) -> table.Table | None:
+def _shared_table(
+    query: Query, comparisons: ComparisonArrays, dtype: np.dtype
+) -> table.SumTable | None:
     """A table, if the shapes say that all queries can share one, and are enough to repay it."""
     is_shared = math.prod(comparisons.ref_values.shape[:-1]) == 1 and query.temperature.size == 1
     is_repaid = blocks.total_queries(comparisons.batch) >= LEAST_FOR_SHORTCUTS
@@ -92,35 +94,35 @@ def _shared_table(query: Query, comparisons: Comparisons, dtype: np.dtype) -> ta
 
 
 def _first_draft(
-    block: Block, anchor: Anchor, comparisons: Comparisons, shared: table.Table | None
+    block: Block, folded: Folded, comparisons: ComparisonArrays, shared: table.SumTable | None
 ) -> _Draft:
     """One step for every query of the block, by the cheapest solver that applies to it."""
     if shared is not None:
-        totals = tally.of_complete(block, comparisons.outcomes, anchor.mean.dtype)
-        looked_up = table.first_steps(anchor, shared, totals, comparisons.outcomes.shape[-1])
+        totals = tally.of_complete(block, comparisons.outcomes, folded.mean.dtype)
+        looked_up = table.first_steps(folded, shared, totals, comparisons.outcomes.shape[-1])
         complete = jnp.full_like(looked_up, totals.n_used, jnp.int32)
 
         def with_sweeps() -> tuple[Array, Array]:
-            state, n_used = sweeps.first_step(anchor, block.of_comparisons(comparisons))
+            state, n_used = sweeps.first_step(folded, block.of_comparisons(comparisons))
             choose: Any = functools.partial(jnp.where, jnp.isnan(looked_up.real))
             return choose(state, looked_up), choose(n_used, complete)
 
         is_needed = fusion.any_of(jnp.isnan(looked_up.real))
         state, n_used = lax.cond(is_needed, with_sweeps, lambda: (looked_up, complete))
     elif is_unrolled(comparisons):
-        state, n_used = fused.first_step(anchor, block, comparisons)
+        state, n_used = fused.first_step(folded, block, comparisons)
     else:
-        state, n_used = sweeps.first_step(anchor, block.of_comparisons(comparisons))
+        state, n_used = sweeps.first_step(folded, block.of_comparisons(comparisons))
     zero = jnp.zeros_like(state, jnp.int32)
     return _Draft(state, zero + n_used, zero + 1, zero)
 
 
-def _next_draft(query: Query, columns: Comparisons, draft: _Draft, dtype: np.dtype) -> _Draft:
+def _next_draft(query: Query, columns: ComparisonArrays, draft: _Draft, dtype: np.dtype) -> _Draft:
     """Take a few waiting queries, all of one kind, a stage further."""
     point = draft.state.real
 
     def by_sweep() -> _Draft:
-        state = sweeps.next_step(_anchor(query, dtype), columns, point)
+        state = sweeps.next_step(_fold(query, dtype), columns, point)
         return draft._replace(state=state, iterations=draft.iterations + 1)
 
     def by_newton() -> _Draft:
@@ -137,5 +139,5 @@ def _waiting(draft: _Draft) -> tuple[Array, Array]:
 
 
 def _may_settle(draft: _Draft) -> Array:
-    is_lost = jnp.isnan(draft.state.real) | (draft.iterations >= _MOST_STEPS)
-    return jnp.isnan(draft.state.imag) & ~is_lost
+    needs_newton = jnp.isnan(draft.state.real) | (draft.iterations >= _MOST_STEPS)
+    return jnp.isnan(draft.state.imag) & ~needs_newton

@@ -12,7 +12,7 @@ from rankrefine_jax._models.paper import density, roots
 from rankrefine_jax._models.paper.density import Query
 from rankrefine_jax._numerics import fusion, shapes
 from rankrefine_jax._numerics.likelihood import Link
-from rankrefine_jax._numerics.shapes import Comparisons
+from rankrefine_jax._numerics.shapes import ComparisonArrays
 from rankrefine_jax._numerics.status import Status
 
 # Longer sums are left to XLA, which adds in a tree and so rounds less.
@@ -30,7 +30,11 @@ class Solution(NamedTuple):
 
 
 def solve(
-    query: Query, comparisons: Comparisons, link: Link, dtype: np.dtype, guess: Array | None = None
+    query: Query,
+    comparisons: ComparisonArrays,
+    link: Link,
+    dtype: np.dtype,
+    guess: Array | None = None,
 ) -> Solution:
     """Solve a few queries together, starting from `guess` wherever that is finite."""
     query, valid_query = density.mask_query(query, dtype)
@@ -42,12 +46,12 @@ def solve(
     # The regressor's and the ranking's precisions stand as 1 to ratio^2. Scaled like this, neither
     # overflows, and `std = 0` needs no special case.
     ratio = std / temperature
-    own = 1 / jnp.maximum(ratio, 1)
+    regressor = 1 / jnp.maximum(ratio, 1)
     ranking = ratio * jnp.minimum(ratio, 1)
     start = mean if guess is None else jnp.where(jnp.isfinite(guess), guess, mean)
-    # Made together, the loop's state varies over all the inputs' devices, as `shard_map` needs.
-    search, mean, std, temperature, own, ranking, valid = fusion.together(
-        (roots.begin(start, std + temperature), mean, std, temperature, own, ranking, valid)
+    # `shard_map` needs the loop's state to vary over every input's devices, as it does after this.
+    search, mean, std, temperature, regressor, ranking, valid = fusion.together(
+        (roots.begin(start, std + temperature), mean, std, temperature, regressor, ranking, valid)
     )
 
     def step(carry: tuple[roots.Search, Array, Array]) -> tuple[roots.Search, Array, Array]:
@@ -57,17 +61,17 @@ def solve(
         plateau, remainder, curvature = (
             fusion.reduce_jointly(terms) if is_short else (x.sum(axis=-1) for x in terms)
         )
-        value = own * (mean - search.point) + ranking * (temperature * (plateau + remainder))
-        slope = own + ranking * curvature
+        value = regressor * (mean - search.point) + ranking * (temperature * (plateau + remainder))
+        slope = regressor + ranking * curvature
         moved = roots.advance(search, value, slope, temperature)
         moved = jax.tree.map(functools.partial(jnp.where, search.running), moved, search)
         return fusion.together((moved, slope, search.running))
 
-    # The last turn moves no query, and so finds the slope at the modes.
-    first = search, own, search.running
+    # The last iteration moves no query, so its slope is the one at the modes.
+    first = search, regressor, search.running
     search, slope, _ = lax.while_loop(lambda carry: fusion.any_of(carry[2]), step, first)
 
-    std *= jnp.where(slope == own, 1, jnp.sqrt(own) / jnp.sqrt(slope))
+    std *= jnp.where(slope == regressor, 1, jnp.sqrt(regressor) / jnp.sqrt(slope))
     converged = search.converged & jnp.isfinite(search.point) & jnp.isfinite(std)
     status = jnp.where(converged, Status.OK.value, Status.NOT_CONVERGED.value)
     status = jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)

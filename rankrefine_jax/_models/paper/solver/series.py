@@ -1,6 +1,6 @@
 """The way from a point to a logistic posterior's mode, as a power series with a bounded error.
 
-With `t = tanh(gap / 2)`, a comparison's score is `outcome - 1/2 - t/2`. A step of `2 artanh(s)`
+With `t = tanh(gap / 2)`, a comparison's gradient is `outcome - 1/2 - t/2`. A step of `2 artanh(s)`
 temperatures turns `t` into `(t + s) / (1 + t s)`, which is
 
     t + s (1 - t^2) (1 - t s + t^2 s^2 - ...).
@@ -16,20 +16,20 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rankrefine_jax._models.paper.solver.tally import Tally
+from rankrefine_jax._models.paper.solver.tally import Totals
 from rankrefine_jax._numerics.fusion import inline
 
 _ORDER = 6
 # What the series and rounding may each add to the error, in posterior standard deviations, by the
 # size of a float. The relative error of the std may be ten times as much.
 _BUDGET = {4: 3e-4, 8: 1e-10}
-_FARTHEST = 0.6  # the largest `s` at which the series is any guide
-_LONGEST_STRIDE = 4  # in temperatures, where it is none
+_FARTHEST = 0.6  # the largest `s` at which the series is used
+_LONGEST_STRIDE = 4  # in temperatures: the limit on the plain Newton step that is taken otherwise
 _LEAST_CURVATURE = 1e-4
 
 
-class Anchor(NamedTuple):
-    """A query's Gaussian, from its prediction and prior, and its temperature."""
+class Folded(NamedTuple):
+    """A query's prediction and prior as one Gaussian, by `fold_prior`, and its temperature."""
 
     mean: Array
     std: Array
@@ -46,18 +46,18 @@ def terms(half_gap: Array, weight: Array | None = None) -> list[Array]:
 
 
 def step(
-    anchor: Anchor, tally: Tally, point: Array, sums: Sequence[Array], rounding: Array | int
+    folded: Folded, totals: Totals, point: Array, sums: Sequence[Array], rounding: Array | int
 ) -> Array:
     """The next point, plus `1j` times the posterior's std if that point is certainly the mode.
 
     In place of the std, NaN asks for another step, and infinity for a solver that rounds less.
     `sums` are the `terms` at `point`, summed over a query's comparisons to within `rounding` eps.
     """
-    temperature, moments = anchor.temperature, sums[1:]
-    pull = inline(temperature / (anchor.std * anchor.std))
+    temperature, moments = folded.temperature, sums[1:]
+    pull = inline(temperature / (folded.std * folded.std))
     precision = temperature * pull
     curvature = moments[0] / 4 + precision
-    gradient = tally.wins - (tally.weight + sums[0]) / 2 + pull * (anchor.mean - point)
+    gradient = totals.wins - (totals.weight + sums[0]) / 2 + pull * (folded.mean - point)
 
     # The mode is where `s (a_0 + a_1 s + ...)`, with `a_0 = 1`, equals half of Newton's step.
     unit = inline(0.25 / curvature)
@@ -71,17 +71,17 @@ def step(
     correction = inline((target - s * _polynomial(a, s)) / _polynomial(rates, s))
     s += correction
     size, slope = jnp.abs(s), _polynomial(rates, s)
-    is_guide = (size < _FARTHEST) & (jnp.abs(correction) < 0.1)
+    is_in_range = (size < _FARTHEST) & (jnp.abs(correction) < 0.1)
     artanh = s * _polynomial([1 / (2 * j + 1) for j in range(5)], s * s)
     stride = jnp.clip(2 * target, -_LONGEST_STRIDE, _LONGEST_STRIDE)
-    value = point + temperature * jnp.where(is_guide, 2 * artanh, stride)
+    value = point + temperature * jnp.where(is_in_range, 2 * artanh, stride)
 
     # `1 + 2.5 s` bounds `1 / (1 - s)`, and `s^11 / 5` the terms left out of the artanh.
     information = curvature * slope * (1 - s * s)
     left_out = a[-1] * size ** (_ORDER + 1) * (1 + 2.5 * size)
     miss = left_out * size + slope * size**11 / 5 + 3 * correction * correction
     budget = _BUDGET[point.dtype.itemsize]
-    is_mode = is_guide & (4 * information * miss * miss <= (budget * slope) ** 2)
+    is_mode = is_in_range & (4 * information * miss * miss <= (budget * slope) ** 2)
     is_mode &= (_ORDER + 2) * left_out + 6 * correction * correction <= 20 * budget * slope
 
     # `tanh` is exact only to a few eps in absolute terms, which swamps a nearly flat posterior.
@@ -89,9 +89,9 @@ def step(
     is_resolved = information >= noise * (noise + 0.1) + _LEAST_CURVATURE
     std = jnp.where(is_resolved, temperature * lax.rsqrt(information), jnp.inf)
 
-    is_alone = (tally.n_used == 0) & ~jnp.isnan(anchor.mean)
-    std = jnp.where(is_alone, anchor.std, jnp.where(is_mode, std, jnp.nan))
-    return lax.complex(jnp.where(is_alone, anchor.mean, value), std)
+    is_uncompared = (totals.n_used == 0) & ~jnp.isnan(folded.mean)
+    std = jnp.where(is_uncompared, folded.std, jnp.where(is_mode, std, jnp.nan))
+    return lax.complex(jnp.where(is_uncompared, folded.mean, value), std)
 
 
 def _polynomial(coefficients: Sequence[Any], x: Array) -> Array:

@@ -11,19 +11,19 @@ import numpy as np
 from jax import Array, lax
 
 from rankrefine_jax._models.paper.solver import series, start
-from rankrefine_jax._models.paper.solver.series import Anchor
-from rankrefine_jax._models.paper.solver.tally import Tally
+from rankrefine_jax._models.paper.solver.series import Folded
+from rankrefine_jax._models.paper.solver.tally import Totals
 from rankrefine_jax._numerics import fusion
 
 _NODES = 1024
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-# In temperatures from the outermost reference, by the size of a float: no sum changes beyond it.
+# By a float's bytes, the temperatures past the outermost reference at which `tanh` saturates.
 _MARGIN = {4: 18, 8: 38}
-# The references' spread in temperatures. The first guess needs a further step for each it exceeds.
+# One more step is taken for each of these that the references' std, in temperatures, exceeds.
 _SPREADS = np.array([3.0, 6.0, 12.0, 18.0, 24.0])
 
 
-class Table(NamedTuple):
+class SumTable(NamedTuple):
     """The sums of the series' terms, at evenly spaced nodes."""
 
     origin: Array
@@ -34,7 +34,7 @@ class Table(NamedTuple):
     steps: Array
 
 
-def build(ref_values: Array, temperature: Array) -> Table:
+def build(ref_values: Array, temperature: Array) -> SumTable:
     """Tabulate references of shape `(k,)`."""
     dtype, low, high = ref_values.dtype, ref_values.min(), ref_values.max()
     # A power of two for the spacing, and a multiple of it for the origin, make every node exact.
@@ -49,10 +49,12 @@ def build(ref_values: Array, temperature: Array) -> Table:
     is_usable = (spacing <= temperature) & (jnp.abs(origin) * jnp.finfo(dtype).eps < spacing / 4)
     centre, variance = jnp.where(is_usable, ref_values.mean(), jnp.nan), ref_values.var()
     steps = dtype.itemsize // 4 + jnp.sum(variance > (_SPREADS.astype(dtype) * temperature) ** 2)
-    return Table(origin, spacing, jnp.stack(fusion.bounded_sums(terms), 1), centre, variance, steps)
+    return SumTable(
+        origin, spacing, jnp.stack(fusion.bounded_sums(terms), 1), centre, variance, steps
+    )
 
 
-def first_steps(anchor: Anchor, table: Table, totals: Tally, k: int) -> Array:
+def first_steps(folded: Folded, table: SumTable, totals: Totals, k: int) -> Array:
     """Guess each mode and take `series.step`s. The point is NaN if the table does not apply."""
 
     def step(_turn: Array, state: Array) -> Array:
@@ -61,9 +63,9 @@ def first_steps(anchor: Anchor, table: Table, totals: Tally, k: int) -> Array:
         columns = range(table.sums.shape[1])
         sums = [fusion.inline(table.sums.at[row, j].get(**_IN_BOUNDS)) for j in columns]
         node = table.origin + table.spacing * nearest
-        # Or XLA would move parts of the step out of the loop, and store them.
-        same_anchor, same_totals, _ = lax.optimization_barrier((anchor, totals, state))
-        return series.step(same_anchor, same_totals, node, sums, k * fusion.rounding(k))
+        # Without the barrier, XLA would move parts of the step out of the loop, and store them.
+        same_prior, same_totals, _ = lax.optimization_barrier((folded, totals, state))
+        return series.step(same_prior, same_totals, node, sums, k * fusion.rounding(k))
 
-    guess = start.guess(anchor, totals, table.centre - anchor.mean, table.variance)
+    guess = start.guess(folded, totals, table.centre - folded.mean, table.variance)
     return lax.fori_loop(0, table.steps, step, lax.complex(guess, guess))

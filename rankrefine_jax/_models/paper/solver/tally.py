@@ -1,4 +1,4 @@
-"""What a query's comparisons add up to, wherever the query lies."""
+"""The totals of a query's comparisons that do not depend on its value."""
 
 from typing import NamedTuple
 
@@ -8,13 +8,13 @@ from jax import Array, lax
 
 from rankrefine_jax._numerics import fusion
 from rankrefine_jax._numerics.blocks import Block
-from rankrefine_jax._numerics.shapes import Comparisons
+from rankrefine_jax._numerics.shapes import ComparisonArrays
 
-FEW = 32
+FEW = 32  # the comparisons whose flags fit in one integer
 _ORIGIN = 4  # the least power of two at which `FEW` invalid outcomes do not overflow
 
 
-class Tally(NamedTuple):
+class Totals(NamedTuple):
     """Totals over the comparisons that are used. `wins` is NaN if any of them is invalid."""
 
     n_used: Array
@@ -22,7 +22,7 @@ class Tally(NamedTuple):
     wins: Array
 
 
-def used(columns: Comparisons, dtype: np.dtype) -> tuple[Array, Array, Array]:
+def used(columns: ComparisonArrays, dtype: np.dtype) -> tuple[Array, Array, Array]:
     """Whether each comparison is used, and its outcome and weight, which are 0 if it is not.
 
     Nothing else is masked: a query with any other oddity is left to `newton`.
@@ -33,8 +33,8 @@ def used(columns: Comparisons, dtype: np.dtype) -> tuple[Array, Array, Array]:
     return is_used, jnp.where(is_used, outcome, 0), jnp.where(is_used, weight, 0)
 
 
-def of_few(block: Block, comparisons: Comparisons, dtype: np.dtype) -> tuple[Tally, Array]:
-    """The tally of up to `FEW` comparisons, and an integer with a bit for each that is used."""
+def of_few(block: Block, comparisons: ComparisonArrays, dtype: np.dtype) -> tuple[Totals, Array]:
+    """The totals of up to `FEW` comparisons, and an integer with a bit for each that is used."""
     k = comparisons.outcomes.shape[-1]
     each_bit = 1 << np.arange(k, dtype=np.uint32)[None]
     if comparisons.weights is None:
@@ -44,15 +44,15 @@ def of_few(block: Block, comparisons: Comparisons, dtype: np.dtype) -> tuple[Tal
             [jnp.where(is_used, x, 0) for x in (each_bit, _encoded(outcomes))]
         )
         count = lax.population_count(flags).astype(jnp.int32)
-        return Tally(count, count.astype(dtype), _decoded(fixed, dtype)), flags
+        return Totals(count, count.astype(dtype), _decoded(fixed, dtype)), flags
     is_used, outcome, weight = used(block.of_comparisons(comparisons), dtype)
     wins = jnp.where(_is_probability(outcome) & (weight >= 0), weight * outcome, jnp.nan)
     flags, weight, wins = fusion.reduce_jointly([jnp.where(is_used, each_bit, 0), weight, wins])
-    return Tally(lax.population_count(flags).astype(jnp.int32), weight, wins), flags
+    return Totals(lax.population_count(flags).astype(jnp.int32), weight, wins), flags
 
 
-def of_complete(block: Block, outcomes: Array, dtype: np.dtype) -> Tally:
-    """The tally without weights. Here an unasked comparison counts as invalid."""
+def of_complete(block: Block, outcomes: Array, dtype: np.dtype) -> Totals:
+    """The totals without weights. Here an unasked comparison counts as invalid."""
     k = outcomes.shape[-1]
     if k <= FEW:
         (fixed,) = fusion.reduce_jointly([_encoded(_in_whole_vectors(block, outcomes, dtype))])
@@ -61,11 +61,11 @@ def of_complete(block: Block, outcomes: Array, dtype: np.dtype) -> Tally:
         outcomes = block.of_comparisons(outcomes).astype(dtype)
         are_valid = (outcomes.min(-1) >= 0) & (outcomes.max(-1) <= 1)
         wins = jnp.where(are_valid, outcomes.sum(-1), jnp.nan)
-    return Tally(jnp.int32(k), jnp.asarray(k, dtype), wins)
+    return Totals(jnp.int32(k), jnp.asarray(k, dtype), wins)
 
 
 def _in_whole_vectors(block: Block, outcomes: Array, dtype: np.dtype) -> Array:
-    """With losses added up to `FEW`, a loop over the outcomes has no remainder to slow it."""
+    """Pad the outcomes with zeros to `FEW`, so that their vectorised loop has no remainder."""
     return fusion.inline(block.widened(outcomes, FEW).astype(dtype))
 
 
