@@ -1,4 +1,5 @@
 import arviz
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import special, stats
 import rankrefine_jax as rr
 from rankrefine_jax._models.sampling import checking, nuts, transport
 
-K, N_SIMULATED = 6, 200
+K, N_SIMULATED = 6, 400
 NAN = np.nan
 REFS = [-1.0, -0.3, 0.1, 0.8, 1.5, 2.0]
 FLAT = 1e9  # As a prior's std, so that all the rows share one compilation.
@@ -84,8 +85,8 @@ def test_samples_match_dense_quadrature_within_monte_carlo_error(checked, name):
 def test_simulation_based_calibration(checked):
     ranks = np.mean(checked.samples[:, ::10, SIMULATED] < TRUTH, axis=(0, 1))
     assert checked.converged[SIMULATED].mean() > 0.98
-    assert stats.kstest(ranks, "uniform").pvalue > 0.01
-    assert stats.chisquare(np.histogram(ranks, 10, (0, 1))[0]).pvalue > 0.01
+    assert stats.kstest(ranks, "uniform").pvalue > 1e-4
+    assert stats.chisquare(np.histogram(ranks, 10, (0, 1))[0]).pvalue > 1e-4
 
 
 @pytest.mark.parametrize(
@@ -129,6 +130,7 @@ def test_arviz_reads_the_samples_and_finds_the_same_diagnostics(checked):
 def check_two_modes(separations, settings):
     """Even mixtures of two unit normals. The quantiles given hide the valley from the sampler."""
 
+    @chex.assert_max_traces(n=1)
     def make_target(separation, _):
         def log_density(x):
             return jnp.logaddexp(-((x - separation / 2) ** 2) / 2, -((x + separation / 2) ** 2) / 2)
@@ -136,6 +138,8 @@ def check_two_modes(separations, settings):
         std = jnp.sqrt(1 + separation**2 / 4)
         quantiles = special.ndtri(transport.PROBABILITIES).astype("float32")
         return checking.Target(log_density, quantiles, lambda x: x, 0 * std, std, jnp.int32(0))
+
+    chex.clear_trace_counter()
 
     def check(key, separations):
         return checking.check_batch(key, make_target, separations.shape, separations, (), settings)

@@ -5,7 +5,7 @@ import pytest
 
 from rankrefine_jax import simulate
 
-N_ITEMS, N_PAIRS = 4000, 40_000
+N_ITEMS, N_PAIRS = 16_000, 160_000
 RNG = np.random.default_rng(0)
 VALUES = RNG.lognormal(sigma=2.0, size=N_ITEMS).astype(np.float32)
 LEFT = RNG.integers(N_ITEMS, size=N_PAIRS)
@@ -27,7 +27,7 @@ def is_right(outcomes):
 @each_judge
 @pytest.mark.parametrize("accuracy", [0.2, 0.5, 0.65, 0.95])
 def test_a_judge_has_the_accuracy_asked_for(judge, accuracy):
-    # Opinions are drawn per item, which gives a standard error near 0.005.
+    # Opinions are drawn per item, which gives a standard error near 0.0025.
     assert is_right(ask(judge, accuracy)).mean() == pytest.approx(accuracy, abs=0.015)
 
 

@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -107,10 +108,12 @@ def test_a_second_call_does_not_trace_or_compile(function):
 
 
 @pytest.mark.parametrize(("batch", "block"), [((7,), 3), ((3, 5), 4), ((2, 1601), 2**14), ((), 8)])
-def test_blocks_cover_every_query_once(batch, block):
+def test_blocks_cover_every_query_once_and_share_one_trace(batch, block):
+    chex.clear_trace_counter()
+    add = chex.assert_max_traces(lambda scalar, row: scalar + row, n=1)
     scalars = np.arange(np.prod(batch), dtype="float32").reshape(batch)
     rows = np.arange(2 * np.prod(batch[-1:]), dtype="float32").reshape(*batch[-1:], 2)
-    result = blocks.map_queries(jnp.add, batch, jnp.array(scalars), jnp.array(rows), block=block)
+    result = blocks.map_queries(add, batch, jnp.array(scalars), jnp.array(rows), block=block)
     np.testing.assert_array_equal(result, scalars[..., None] + rows)
 
 

@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -89,8 +90,8 @@ def test_second_order_matches_differences_of_the_gradient(link):
     for direction in directions(problem):
         expected = difference(lambda p, d=direction: derivatives(p, d)[0], problem, direction)
         actual = derivatives(problem, direction)[1]
-        for pair in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-            np.testing.assert_allclose(*pair, rtol=1e-5, atol=1e-7, equal_nan=False)
+        chex.assert_tree_all_finite(actual)
+        chex.assert_trees_all_close(actual, expected, rtol=1e-5, atol=1e-7)
 
 
 @jax.jit
@@ -113,7 +114,7 @@ def test_an_invalid_row_and_std_0_leave_the_gradient_finite():
     problem["prediction"][1] = np.nan
     problem["std"][2] = 0
     gradient = gradient_of_sum(problem)
-    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
+    chex.assert_tree_all_finite(gradient)
     np.testing.assert_array_equal([gradient["prediction"][1:], gradient["std"][1:]], [[0, 1]] * 2)
 
 

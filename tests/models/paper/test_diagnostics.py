@@ -14,7 +14,8 @@ OUTCOMES = (TRUTH[:, None] > REFS).astype(float)
 
 
 def test_counts_follow_their_formula_and_agree_at_the_rank_only_estimate():
-    outcomes, weights = np.where(np.arange(K) == 0, np.nan, OUTCOMES), RNG.uniform(size=(N, K))
+    outcomes = np.where(np.arange(K) == 0, np.nan, OUTCOMES)
+    weights = np.random.default_rng(1).uniform(size=(N, K))
     found = diagnostics.counts(TRUTH, REFS, outcomes, temperature=0.7, weights=weights)
     soft = (weights * expit((TRUTH[:, None] - REFS) / 0.7))[:, 1:].sum(axis=1)
     np.testing.assert_allclose(found, [soft, np.nansum(weights * outcomes, axis=1)], rtol=1e-5)

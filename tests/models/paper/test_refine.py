@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -132,8 +133,7 @@ def test_an_invalid_row_gets_a_status_and_changes_no_other(n, name, bad):
 
     np.testing.assert_array_equal(refined.status[spoiled], rr.Status.INVALID_INPUT)
     assert np.isnan([refined.value[spoiled], refined.std[spoiled]]).all()
-    for before, after in zip(clean, refined, strict=True):
-        np.testing.assert_array_equal(before[~spoiled], after[~spoiled])
+    chex.assert_trees_all_equal(*jax.tree.map(lambda x: x[~spoiled], (clean, refined)))
 
 
 def test_a_missing_answer_changes_no_other_row_that_shares_the_references():
@@ -168,13 +168,13 @@ def test_no_comparisons():
 
 def test_no_queries():
     refined = rr.refine(np.zeros(0), 1.0, [0.0, 1.0], np.zeros((3, 0, 2)), temperature=1.0)
-    assert {field.shape for field in refined} == {(3, 0)}
+    chex.assert_shape(list(refined), (3, 0))
 
 
 def test_weight_0_removes_a_comparison_whatever_it_holds():
     kept = rr.refine(0.0, 1.0, [1.0, 0.0], [1.0, np.nan], temperature=1.0, weights=[1.0, np.nan])
     removed = rr.refine(0.0, 1.0, [1.0, np.nan], [1.0, 7.0], temperature=1.0, weights=[1.0, 0.0])
-    np.testing.assert_array_equal(kept, removed)
+    chex.assert_trees_all_equal(kept, removed)
     assert (removed.status, removed.count) == (0, 1)
 
 

@@ -71,7 +71,7 @@ def test_each_kind_of_judge_gets_its_status_a_finite_temperature_and_a_finite_gr
 
 
 def test_a_coin_is_called_useless_19_times_in_20():
-    coins = np.random.default_rng(1).random((1000, 200)) < 0.5
+    coins = np.random.default_rng(1).random((4000, 200)) < 0.5
     status = np.asarray(rr.fit_temperature(LEFT, RIGHT, coins).status)
     assert np.mean(status == rr.Status.USELESS_JUDGE) == pytest.approx(0.95, abs=0.02)
 
