@@ -93,7 +93,8 @@ _MESSAGES = {
     ),
     Status.INVALID_INPUT: (
         "An input is out of range. Predictions and compared references must be finite, std and "
-        "weights not negative, the temperature positive and outcomes between 0 and 1."
+        "weights finite and not negative, the temperature finite and positive, and outcomes "
+        "between 0 and 1. In place of an infinite std, give a large one."
     ),
     Status.NO_COMPARISONS: "A rank-only estimate needs at least one answered comparison.",
     Status.NOT_CONVERGED: (

@@ -9,22 +9,24 @@ from jax import Array
 from rankrefine_jax._models.paper.solver import batches
 from rankrefine_jax._numerics import blocks, fusion, likelihood, shapes
 from rankrefine_jax._numerics.likelihood import Link
-from rankrefine_jax._numerics.shapes import Comparisons
+from rankrefine_jax._numerics.shapes import ComparisonArrays
 
 # Of a gap, an outcome and whether they are used; two real terms are the parts of a complex one.
 # An unused comparison comes as a tie at no gap, where only the curvature itself is not 0.
 Term = Callable[[Array, Array, Array], Array]
 
 
-def at(value: Array, temperature: Array, comparisons: Comparisons, link: Link) -> tuple[Array, ...]:
+def at(
+    value: Array, temperature: Array, comparisons: ComparisonArrays, link: Link
+) -> tuple[Array, ...]:
     """`S`, its rate as all gaps stretch, the rates of `C` as they shift and stretch, and `C`.
 
     They come from three separate passes, so that the compiler drops those that a loss has no use
     for: one that ignores the refined std needs the first at most. A NaN `value` gives zeros.
     """
 
-    def of_score(gap: Array, outcome: Array, _is_used: Array) -> Array:
-        plateau, remainder = likelihood.score_parts(gap, outcome, link)
+    def of_gradient(gap: Array, outcome: Array, _is_used: Array) -> Array:
+        plateau, remainder = likelihood.gradient_parts(gap, outcome, link)
         return fusion.pack(plateau + remainder, -curvature(gap, outcome) * gap)
 
     def of_curvature_rate(gap: Array, outcome: Array, _is_used: Array) -> Array:
@@ -38,21 +40,21 @@ def at(value: Array, temperature: Array, comparisons: Comparisons, link: Link) -
         return likelihood.curvature(gap, outcome, link)
 
     is_unrolled = link == "logistic" and batches.is_unrolled(comparisons)
-    scores, rates, total = (
+    gradients, rates, total = (
         _total(term, value, temperature, comparisons, is_unrolled)
-        for term in (of_score, of_curvature_rate, of_curvature)
+        for term in (of_gradient, of_curvature_rate, of_curvature)
     )
-    return scores.real, scores.imag, rates.real, rates.imag, total
+    return gradients.real, gradients.imag, rates.real, rates.imag, total
 
 
 def _total(
-    term: Term, value: Array, temperature: Array, comparisons: Comparisons, is_unrolled: bool
+    term: Term, value: Array, temperature: Array, comparisons: ComparisonArrays, is_unrolled: bool
 ) -> Array:
     dtype, k = value.dtype, comparisons.outcomes.shape[-1]
 
-    def weighted(point: Array, rate: Array, column: Comparisons) -> Array:
+    def weighted(point: Array, rate: Array, column: ComparisonArrays) -> Array:
         if column.weights is not None:
-            column = Comparisons(*shapes.mask(column, dtype)[0])
+            column = ComparisonArrays(*shapes.mask(column, dtype)[0])
         offset, outcome = point - column.ref_values.astype(dtype), column.outcomes.astype(dtype)
         is_used = jnp.isfinite(offset * rate + outcome)
         gap = jnp.where(is_used, offset, 0) * rate
