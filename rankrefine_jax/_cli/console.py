@@ -45,7 +45,8 @@ def reported(command: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
                 warnings.simplefilter("always", DataWarning)
                 warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
                 command(*args, **kwargs)
-            sys.stdout.flush()
+            if sys.stdout:
+                sys.stdout.flush()
         except InputError as error:
             say(f"Error: {error}")
             raise typer.Exit(1) from None

@@ -6,7 +6,7 @@ from typer import Option
 
 from rankrefine_jax._cli import parameters as shared
 from rankrefine_jax._cli.console import progress_bar, say
-from rankrefine_jax._data.messages import counted
+from rankrefine_jax._data.messages import InputError, counted
 from rankrefine_jax._workflows.options import Options
 
 PerQuery = Annotated[int, Option(metavar="N", help="How many comparisons each query gets.")]
@@ -17,8 +17,12 @@ Top = Annotated[
     int | None, Option(metavar="N", help="Spend on the queries that may be among the best N.")
 ]
 Description = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="A column of the items to show beside the ids. May be repeated."),
+]
+Property = Annotated[
     str | None,
-    Option(metavar="COLUMN", help="A column of both tables of items, to show beside the ids."),
+    Option(metavar="WORDS", help='Heads the --output sheet: "Which item has the greater ...?"'),
 ]
 Seed = Annotated[int, Option(metavar="N", help="Picks the reference pairs and the sides.")]
 
@@ -34,6 +38,7 @@ def run(
     top: Top = None,
     lower_is_better: shared.LowerIsBetter = False,
     description: Description = None,
+    property: Property = None,
     calibration: shared.Calibration = None,
     std: shared.Std = None,
     seed: Seed = 0,
@@ -50,9 +55,11 @@ def run(
     import polars as pl
 
     from rankrefine_jax._cli.files import read_inputs, write_output
-    from rankrefine_jax._data.files.writing import guard_text, write_sheet
+    from rankrefine_jax._data.files.writing import described_pairs, guard_text, write_sheet
     from rankrefine_jax._workflows.calibrated.suggesting import suggest
 
+    if property and not output:
+        raise InputError("--property heads a sheet. Name one with --output, as sheet.xlsx.")
     options = Options(top=top, lower_is_better=lower_is_better, calibration=calibration, std=std)
     with progress_bar("Reading"):
         inputs = read_inputs(
@@ -65,17 +72,13 @@ def run(
             sheet=sheet,
             decimal=decimal,
         )
-        texts = (
-            None if description is None else pl.Series(inputs.texts(description), dtype=pl.String)
-        )
+        texts = {name: inputs.texts(name) for name in description or ()}
     with progress_bar("Choosing"):
         left, right = suggest(inputs, options, per_query=per_query, budget=budget, seed=seed)
 
-    pairs = pl.DataFrame({"left": inputs.ids[left], "right": inputs.ids[right]})
-    if texts is not None:
-        pairs = pairs.with_columns(left_description=texts[left], right_description=texts[right])
+    pairs = described_pairs(inputs.ids, texts, left, right)
     if output:
-        write_sheet(pairs, output)
+        write_sheet(pairs, output, property=property)
         say(f"Wrote {counted(pairs.height, 'pair')} to {output}.")
     else:
         write_output(guard_text(pairs).with_columns(outcome=pl.lit(None, pl.String)), None)

@@ -86,10 +86,11 @@ def of_commands(group):
             takes = (
                 "switch" if getattr(option, "is_flag", False) else value_type(hints[option.name])
             )
-            takes += ", repeatable" * option.multiple
             default = "" if option.required else f", default {shown(option.default)}"
             for flag in (*option.opts, *option.secondary_opts):
                 yield f"{path} {flag}: {takes}{default}"
+                if option.multiple:  # It can still be given once.
+                    yield f"{path} {flag}: {takes}, repeatable{default}"
 
 
 def value_type(hint):

@@ -1,19 +1,20 @@
 """Results for programs, and sheets for a person to fill in."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import polars as pl
-import xlsxwriter
-from xlsxwriter.exceptions import FileCreateError
 
 from rankrefine_jax._data.files.atomic import check_destination, replacing
+from rankrefine_jax._data.files.xlsx import form_workbook, results_workbook
 from rankrefine_jax._data.ids import TEXT_GUARD
 from rankrefine_jax._data.messages import InputError, quote
 
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 _XLSX_ROWS, _XLSX_CHARACTERS = 1_048_575, 32_767
+_HOW_TO = "Under outcome, write left or right for the greater item, or tie. Write ? if unsure."
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _MONTH = rf"(({_MONTHS})(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?)"
 # Text that a spreadsheet takes for a formula, a number, a date, a time or a truth value.
@@ -36,15 +37,32 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
     _write(frame, path, for_person=False)
 
 
-def write_sheet(frame: pl.DataFrame, path: Path) -> None:
-    """Write pairs for a person to judge, with an empty `outcome` column added last.
+def described_pairs(
+    ids: pl.Series, texts: Mapping[str, np.ndarray], left: np.ndarray, right: np.ndarray
+) -> pl.DataFrame:
+    """The ids of pairs of items, and each of their descriptions side by side."""
+    columns = {"left": ids[left], "right": ids[right]}
+    for name, column in texts.items():
+        name = name if len(texts) > 1 else "description"
+        for side, items in (("left", left), ("right", right)):
+            columns[f"{side}_{name}"] = pl.Series(column[items].tolist(), dtype=pl.String)
+    return pl.DataFrame(columns)
 
-    `frame` has the columns `left` and `right`, and any others that describe the items. No
-    spreadsheet will evaluate or convert a cell, and the file reads back as comparisons.
+
+def write_sheet(frame: pl.DataFrame, path: Path, *, property: str | None = None) -> None:
+    """Write `described_pairs` for a person to judge, with an empty `outcome` column added last.
+
+    With a `property`, the question stands above the header. Without one the header stays in the
+    first row, where programs expect it. No spreadsheet will evaluate or convert a cell, and the
+    file reads back as comparisons.
     """
     if path.suffix.lower() in (".csv", ".tsv"):
         frame = guard_text(frame)
-    _write(frame.with_columns(outcome=pl.lit(None, pl.String)), path, for_person=True)
+    heading = []
+    if property and property.strip():
+        heading = [f"Which item has the greater {' '.join(property.split()).rstrip('?')}?", _HOW_TO]
+    frame = frame.with_columns(outcome=pl.lit(None, pl.String))
+    _write(frame, path, for_person=True, heading=heading)
 
 
 def guard_text(frame: pl.DataFrame) -> pl.DataFrame:
@@ -64,7 +82,9 @@ def guard_text(frame: pl.DataFrame) -> pl.DataFrame:
     return guarded
 
 
-def _write(frame: pl.DataFrame, path: Path, *, for_person: bool) -> None:
+def _write(
+    frame: pl.DataFrame, path: Path, *, for_person: bool, heading: Sequence[str] = ()
+) -> None:
     check_output(path)
     suffix = path.suffix.lower()
     with replacing(path) as partial:
@@ -73,51 +93,28 @@ def _write(frame: pl.DataFrame, path: Path, *, for_person: bool) -> None:
             frame.write_parquet(content)
             partial.write_bytes(content.getbuffer())
         elif suffix == ".xlsx":
-            _check_fits_in_sheet(frame, path)
-            try:
-                partial.write_bytes(_workbook(frame, for_person=for_person))
-            except FileCreateError as error:
-                raise error.args[0] from None  # the OSError of one of its temporary files
+            _check_fits_in_sheet(frame, path, len(heading))
+            partial.write_bytes(
+                form_workbook(frame, heading) if for_person else results_workbook(frame)
+            )
         else:
-            # Without a byte-order mark, Excel reads UTF-8 in a legacy encoding.
             separator = "\t" if suffix == ".tsv" else ","
-            frame.write_csv(partial, separator=separator, include_bom=for_person)
+            if for_person:  # without a byte-order mark, Excel reads UTF-8 in a legacy encoding
+                lines = pl.DataFrame({"line": heading}, {"line": pl.String})
+                top = lines.write_csv(include_header=False, quote_style="always")
+                partial.write_bytes(
+                    (top + frame.write_csv(separator=separator)).encode("utf-8-sig")
+                )
+            else:
+                frame.write_csv(partial, separator=separator)
 
 
-def _check_fits_in_sheet(frame: pl.DataFrame, path: Path) -> None:
+def _check_fits_in_sheet(frame: pl.DataFrame, path: Path, rows_above: int) -> None:
     longest = frame.select(pl.col(pl.String).str.len_chars().max().fill_null(0))
-    if frame.height > _XLSX_ROWS or any(column[0] > _XLSX_CHARACTERS for column in longest):
+    if frame.height + rows_above > _XLSX_ROWS or any(
+        column[0] > _XLSX_CHARACTERS for column in longest
+    ):
         raise InputError(
             f"{path}: a sheet holds at most {_XLSX_ROWS:,} rows, and {_XLSX_CHARACTERS:,} "
             "characters in a cell. Write CSV or Parquet instead."
         )
-
-
-def _workbook(frame: pl.DataFrame, *, for_person: bool) -> bytes:
-    content = io.BytesIO()
-    with xlsxwriter.Workbook(content, {"constant_memory": True, "nan_inf_to_errors": True}) as book:
-        sheet = book.add_worksheet("comparisons" if for_person else "results")
-        # The text format also keeps a typed "=" from starting a formula.
-        text = book.add_format({"num_format": "@", "text_wrap": for_person, "valign": "top"})
-        bold = book.add_format({"bold": True})
-        for position, column in enumerate(frame):
-            is_text = column.dtype == pl.String
-            longest = max(
-                [len(column.name), *map(len, column.drop_nulls().head(1000) if is_text else [])]
-            )
-            sheet.set_column(
-                position, position, min(max(longest + 2, 12), 60), text if is_text else None
-            )
-            sheet.write_string(0, position, column.name, bold)
-        sheet.freeze_panes(1, 0)
-        for row, cells in enumerate(frame.iter_rows(), start=1):
-            for position, cell in enumerate(cells):
-                if isinstance(cell, str):
-                    sheet.write_string(row, position, cell, text)
-                elif cell is not None:
-                    sheet.write_number(row, position, cell)
-        if for_person and frame.height:
-            choices = {"validate": "list", "source": ["left", "right", "tie"], "show_error": False}
-            last = frame.width - 1
-            sheet.data_validation(1, last, frame.height, last, choices)
-    return content.getvalue()
