@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .cache/lowest
 
-.PHONY: demo test lint notebooks
+.PHONY: demo test lint lowest notebooks
 
 demo: .venv/.core
 	$(BIN)/rankrefine demo
@@ -16,6 +17,16 @@ lint: .venv/.with-test .venv/.with-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# The demo, and the quick tests that reach every dependency, with each at its lower bound.
+lowest: $(LOWEST)/.installed
+	rm -rf $(LOWEST)/demo
+	$(LOWEST)/bin/rankrefine demo --folder $(LOWEST)/demo
+	XLA_FLAGS=--xla_backend_optimization_level=1 $(LOWEST)/bin/pytest -q \
+		tests/release tests/data tests/judges tests/cli tests/test_package.py \
+		"tests/test_docs.py::test_the_examples_run[README.md]" rankrefine_jax/_models/paper \
+		tests/numerics/test_plumbing.py \
+		tests/models/paper/test_refine.py::test_one_step_settles_nearly_all_ordinary_queries
+
 # `make notebooks SAVE=1` also writes the outputs into them.
 notebooks: .venv/.with-notebooks
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute $(if $(SAVE),--inplace) notebooks/*.ipynb
@@ -29,4 +40,10 @@ $(BIN)/python:
 
 .venv/.with-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+$(LOWEST)/.installed: pyproject.toml .ci/lowest.py
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python .ci/lowest.py > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/constraints.txt --editable ".[test]"
 	touch $@

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rankrefine_jax._numerics.fusion import NO_WRAPPING
 from rankrefine_jax._numerics.shapes import Shape
 
 Result = TypeVar("Result")
@@ -89,7 +90,7 @@ def _take_rows(array: Array, batch: Shape, index: Array) -> Array:
     if rows != math.prod(batch):
         own_batch = (1,) * (len(batch) + 1 - array.ndim) + array.shape[:-1]
         index = jnp.ravel_multi_index(jnp.unravel_index(index, batch), own_batch, mode="clip")
-    return array.reshape(rows, k).at[index].get(mode="clip", wrap_negative_indices=False)
+    return array.reshape(rows, k).at[index].get(mode="clip", **NO_WRAPPING)
 
 
 def total_queries(batch: Shape) -> int:

@@ -19,6 +19,11 @@ from jax import Array, lax
 
 Tree = TypeVar("Tree")
 
+# For `.at[]` with indices that need no wrapping, which saves a step. JAX 0.6 lacks the option.
+NO_WRAPPING: dict[str, Any] = (
+    {"wrap_negative_indices": False} if jax.__version_info__ >= (0, 10) else {}
+)
+
 _MOST_FIXED_POINT = 2047
 _COLUMNS_PER_DEPENDENCY = 5
 

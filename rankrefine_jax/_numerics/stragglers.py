@@ -13,7 +13,7 @@ from rankrefine_jax._numerics import fusion
 Draft = TypeVar("Draft")
 
 _BITS = 32
-_CLIP: dict[str, Any] = {"mode": "clip", "wrap_negative_indices": False}
+_CLIP: dict[str, Any] = {"mode": "clip", **fusion.NO_WRAPPING}
 
 
 def redo_once(redo: Callable[[Array], Draft], draft: Draft, is_waiting: Array, size: int) -> Draft:
@@ -76,6 +76,8 @@ def redo_rows(
 def _store(draft: Draft, rows: Array, new: Draft) -> Draft:
     """Write `new` into these rows of `draft`, skipping any negative row."""
     drop: Any = _CLIP | {"mode": "drop"}
+    if not fusion.NO_WRAPPING:
+        rows = jnp.where(rows < 0, jnp.iinfo(rows.dtype).max, rows)
     return jax.tree.map(lambda whole, part: whole.at[rows].set(part, **drop), draft, new)
 
 

@@ -16,7 +16,7 @@ from rankrefine_jax._models.paper.solver.tally import Totals
 from rankrefine_jax._numerics import fusion
 
 _NODES = 1024
-_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", **fusion.NO_WRAPPING}
 # By a float's bytes, the temperatures past the outermost reference at which `tanh` saturates.
 _MARGIN = {4: 18, 8: 38}
 # One more step is taken for each of these that the references' std, in temperatures, exceeds.
