@@ -57,9 +57,6 @@ def gradient_parts(gap: Array, outcome: Array, link: Link = "logistic") -> tuple
     return outcome - above.astype(gap.dtype), jnp.where(above, loss, -win)
 
 
-score_parts = gradient_parts
-
-
 def curvature(gap: Array, outcome: Array, link: Link = "logistic") -> Array:
     """Minus the log-likelihood's second derivative in `gap`; never negative."""
     if link == "logistic":
