@@ -86,7 +86,7 @@ def _workbook(fill: Callable[[Any], None]) -> bytes:
 
 
 def _width(column: pl.Series) -> float:
-    texts = column.drop_nulls().head(1000) if column.dtype == pl.String else []
+    texts = column.drop_nulls().head(1000).to_list() if column.dtype == pl.String else []
     return min(max(max([len(column.name), *map(len, texts)]) + 2, 12), 60)
 
 
@@ -122,9 +122,7 @@ def _pictures(frame: pl.DataFrame) -> tuple[list[int], dict[str, bytes]]:
         sides = [shown.to_series(i).cast(pl.String) for i in (left, left + 1)]
         if holds_smiles(pl.concat(sides)):
             drawn += [left, left + 1]
-    texts: set[str] = set()
-    for position in drawn:
-        texts.update(shown.to_series(position).drop_nulls())
+    texts = {text for i in drawn for text in shown.to_series(i).drop_nulls()}
     size = _SHARPNESS * _PICTURE_WIDTH, _SHARPNESS * _PICTURE_HEIGHT
     try:
         pictures = {text: png for text in texts if (png := draw_structure(text, *size))}
