@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from rankrefine_jax import aggregation, baselines, diagnostics, simulate
-from rankrefine_jax._models.calibrated.calibration import calibrate
-from rankrefine_jax._models.calibrated.inference import posterior
+from rankrefine_jax._models.calibrated.calibration import Calibration
 from rankrefine_jax._models.calibrated.information import information_gain
-from rankrefine_jax._models.calibrated.model import Calibration
+from rankrefine_jax._models.calibrated.queries import posterior
 from rankrefine_jax._models.calibrated.result import Posterior
+from rankrefine_jax._models.calibrated.studies import calibrate, infer
 from rankrefine_jax._models.paper.density import log_posterior
 from rankrefine_jax._models.paper.gating import gate
 from rankrefine_jax._models.paper.joint import JointRefined, refine_joint
@@ -19,10 +19,12 @@ from rankrefine_jax._numerics.status import Status
 if TYPE_CHECKING:
     from rankrefine_jax import judges, mcmc, plots, regressors
     from rankrefine_jax._data.messages import DataWarning, InputError
-    from rankrefine_jax._workflows.calibrated.calibrating import calibrate_table
     from rankrefine_jax._workflows.calibrated.stored import TableCalibration
-    from rankrefine_jax._workflows.calibrated.suggesting import suggest_table
+    from rankrefine_jax._workflows.calibrating import calibrate_table
+    from rankrefine_jax._workflows.evaluating import evaluate_table
     from rankrefine_jax._workflows.refining import refine_table
+    from rankrefine_jax._workflows.suggesting import suggest_table
+    from rankrefine_jax._workflows.table_fit import fit_table
 
 __version__ = "0.1.0"
 
@@ -35,8 +37,10 @@ _LAZY: dict[str, str] = {
     "DataWarning": "rankrefine_jax._data.messages",
     "InputError": "rankrefine_jax._data.messages",
     "TableCalibration": "rankrefine_jax._workflows.calibrated.stored",
-    "calibrate_table": "rankrefine_jax._workflows.calibrated.calibrating",
-    "suggest_table": "rankrefine_jax._workflows.calibrated.suggesting",
+    "calibrate_table": "rankrefine_jax._workflows.calibrating",
+    "evaluate_table": "rankrefine_jax._workflows.evaluating",
+    "fit_table": "rankrefine_jax._workflows.table_fit",
+    "suggest_table": "rankrefine_jax._workflows.suggesting",
     "refine_table": "rankrefine_jax._workflows.refining",
 }
 
@@ -55,8 +59,11 @@ __all__ = [
     "calibrate",
     "calibrate_table",
     "diagnostics",
+    "evaluate_table",
+    "fit_table",
     "fit_temperature",
     "gate",
+    "infer",
     "information_gain",
     "judges",
     "log_posterior",

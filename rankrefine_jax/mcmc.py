@@ -3,5 +3,6 @@
 from rankrefine_jax._models.sampling.calibrated import calibrated_model
 from rankrefine_jax._models.sampling.checking import Check
 from rankrefine_jax._models.sampling.paper import check, model
+from rankrefine_jax._models.sampling.study import study_model
 
-__all__ = ["Check", "calibrated_model", "check", "model"]
+__all__ = ["Check", "calibrated_model", "check", "model", "study_model"]

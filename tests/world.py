@@ -92,3 +92,10 @@ def opinion(noise, seed=5):
         return seen[left] > seen[right]
 
     return judge
+
+
+def gap(temperature):
+    def judge(values, left, right, rng):
+        return values[left] - values[right] > rng.normal(0, temperature, len(left))
+
+    return judge

@@ -94,7 +94,7 @@ def gradient_cost() -> float:
 def calibrated_table(fits: dict[float, calibrated.Costs]) -> list[str]:
     return [
         "| judge's accuracy | microseconds a query | floors | with `nodes` and `cdf` "
-        "| worst error, in tolerances | first call, s | scratch, MB |",
+        "| worst error, in standard deviations | first call, s | scratch, MB |",
         "|--:" * 7 + "|",
         *(
             f"| {accuracy} | {c.microseconds:.1f} | {c.summaries:,.0f} | {c.whole:,.0f} "
@@ -117,7 +117,7 @@ def targets(costs: dict[Case, dict[str, float]], fit: calibrated.Costs) -> list[
         ("value and gradient over value", "<=", 2, gradient_cost()),
         ("first call, seconds", "<=", 2, main["first call"]),
         ("`posterior`, time in floors", "<=", 250, fit.whole),
-        ("its worst error, in tolerances", "<=", 1, fit.worst_error),
+        ("its worst error, in standard deviations", "<=", 0.05, fit.worst_error),
         ("`calibrate` once compiled, seconds", "<=", 2, fit.calibrate),
     ]
     lines = ["| 100,000 queries, `k = 30` | target | measured | |", "|---|---|--:|---|"]

@@ -7,11 +7,9 @@ import jax
 import numpy as np
 
 import rankrefine_jax as rr
-from benchmarks.speed import problems, rivals, timing
-from tests.models.calibrated import dense
+from benchmarks.speed import dense, problems, rivals, timing
 
 _POOL, _CHECKED = 50, 200
-_LEVELS = np.linspace(0.01, 0.99, 99)
 
 
 class Costs(NamedTuple):
@@ -21,7 +19,7 @@ class Costs(NamedTuple):
     whole: float
     microseconds: float  # for each query, of the summaries
     scratch: float  # bytes
-    worst_error: float  # as a multiple of the tolerance
+    worst_error: float  # in posterior standard deviations
 
 
 @jax.jit
@@ -64,11 +62,11 @@ def measure(n: int, k: int, accuracy: float) -> Costs:
 
 
 def _worst_error(result: rr.Posterior, calibration: rr.Calibration, rows: tuple) -> float:
-    """Of the mean, the std and the percentiles of the first queries, against dense quadrature."""
-    head = jax.tree.map(lambda x: x[:_CHECKED], result)
-    found = zip(*map(np.asarray, (head.mean, head.std, head.quantile(_LEVELS).T)), strict=True)
-    truths = (dense.posterior(calibration, *(x[i] for x in rows)) for i in range(_CHECKED))
+    """Among the first queries, against dense quadrature."""
+    head = jax.device_get(jax.tree.map(lambda x: x[:_CHECKED], result))
     return max(
-        dense.errors(truth, mean, std, _LEVELS, quantiles).max()
-        for truth, (mean, std, quantiles) in zip(truths, found, strict=True)
+        dense.error(
+            dense.posterior(calibration, *(x[i] for x in rows)), rr.Posterior(*(x[i] for x in head))
+        )
+        for i in range(_CHECKED)
     )

@@ -1,11 +1,18 @@
 """The `rankrefine` command. Each subcommand is a module, which imports what it needs when run."""
 
 import gc
+import warnings
+from typing import Annotated
 
+import jax
+import platformdirs
 import typer
 
-from rankrefine_jax._cli import ask, calibrate, check, demo, refine, suggest
-from rankrefine_jax._cli.console import reported
+from rankrefine_jax import __version__
+from rankrefine_jax._cli import ask, calibrate, check, demo, evaluate, refine, suggest
+from rankrefine_jax._cli.console import Command, reported
+
+_MOST_CACHED_BYTES = 200 * 10**6
 
 app = typer.Typer(
     name="rankrefine",
@@ -16,15 +23,38 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-app.command("refine")(reported(refine.run))
-app.command("calibrate")(reported(calibrate.run))
-app.command("suggest")(reported(suggest.run))
-app.command("ask")(reported(ask.run))
-app.command("check")(reported(check.run))
-app.command("demo")(reported(demo.run))
+for module in (refine, calibrate, suggest, ask, check, evaluate, demo):
+    app.command(module.__name__.rpartition(".")[2], cls=Command)(reported(module.run))
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"rankrefine {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    pass
+
+
+def _keep_compilations() -> None:
+    """Compiling is most of a small job, so later runs reuse it. JAX's own variables come first."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        folder = platformdirs.user_cache_dir("rankrefine")
+        jax.config.update("jax_compilation_cache_dir", folder)
+        jax.config.update("jax_compilation_cache_max_size", _MOST_CACHED_BYTES)
+    # A damaged or read-only cache costs time and nothing else.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
 def main() -> None:
+    _keep_compilations()
     # Tracing makes many small objects. Each collection would go over all that JAX has loaded.
     gc.freeze()
     gc.set_threshold(100_000)

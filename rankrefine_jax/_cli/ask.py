@@ -66,13 +66,15 @@ Retries = Annotated[int, Option(help="Further attempts after a time-out, a 429 o
 def run(
     context: Context,
     *,
-    predictions: shared.Predictions,
-    references: shared.References,
+    items: shared.Items = None,
+    predictions: shared.Predictions = None,
+    references: shared.References = None,
     model: Model,
     base_url: BaseUrl,
     property: Property,
     description: Description,
     comparisons: shared.OptionalComparisons = None,
+    rankings: shared.Rankings = None,
     output: shared.Output = None,
     log: Log = Path("answers.jsonl"),
     save_comparisons: SaveComparisons = None,
@@ -92,6 +94,9 @@ def run(
     timeout: Timeout = 60.0,
     retries: Retries = 4,
     level: shared.Level = 0.9,
+    score: shared.Score = None,
+    group: shared.Group = None,
+    bounds: shared.Bounds = None,
     std: shared.Std = None,
     column: shared.Column = None,
     encoding: shared.Encoding = None,
@@ -103,13 +108,14 @@ def run(
     The key, if the server needs one, is read from the environment variable OPENAI_API_KEY. After an
     interruption, run the same command again: it goes on from the log.
     """
-    from rankrefine_jax._cli.files import query_table, read_inputs, write_output
+    from rankrefine_jax._cli.files import paths_among, read_inputs, write_output
+    from rankrefine_jax._cli.results import result_table
     from rankrefine_jax._judges.job import check_description, run_job
     from rankrefine_jax._judges.judge import JudgeError
     from rankrefine_jax._judges.language_model import LanguageModel
     from rankrefine_jax._judges.replies import prompt
     from rankrefine_jax._judges.rounds import Rounds, with_comparisons, with_ids
-    from rankrefine_jax._workflows.refining import refine_study
+    from rankrefine_jax._workflows.gathering import study_of
 
     judge = LanguageModel(
         model,
@@ -120,7 +126,15 @@ def run(
         reasoning_effort=reasoning_effort,
         **_given(context, max_tokens=max_tokens, timeout=timeout),
     )
-    options = Options(level=level, top=top, lower_is_better=lower_is_better, std=std)
+    options = Options(
+        level=level,
+        top=top,
+        lower_is_better=lower_is_better,
+        std=std,
+        score=score or None,
+        groups=group or None,
+        bounds=shared.bounds_of(bounds),
+    )
     if pairs and (rounds, per_query, budget) != (None, None, None):
         raise InputError("With --pairs, none are chosen: omit --rounds, --per-query and --budget.")
     plan = Rounds(
@@ -130,17 +144,25 @@ def run(
         seed=seed,
         options=options,
     )
-    sources = [predictions, references, *(comparisons or ()), *([pairs] if pairs else ())]
+    sources = paths_among(items, predictions, references, comparisons, rankings, pairs)
     _check_destinations(sources, log, [path for path in (output, save_comparisons) if path])
 
     read = partial(
-        read_inputs, predictions, references, encoding=encoding, sheet=sheet, decimal=decimal
+        read_inputs,
+        predictions,
+        references,
+        items=items,
+        rankings=rankings,
+        encoding=encoding,
+        sheet=sheet,
+        decimal=decimal,
     )
     inputs, listed = read(comparisons, column=column), None
     if pairs:
         # A list of pairs is read as comparisons, whose outcome is neither needed nor looked at.
         listed = read([pairs], column=[*(column or ()), "outcome=left"]).comparisons[0]
     check_description(inputs, description)
+    study_of(inputs, options)  # A fault in the tables must show before any call is paid for.
     descriptions = inputs.texts(description).tolist()
 
     with progress_bar("Asking") as report:
@@ -173,8 +195,8 @@ def run(
         write_output(with_ids(inputs, answers.comparisons), save_comparisons)
     with progress_bar("Refining"):
         answered = with_comparisons(inputs, answers.comparisons.drop_nulls("outcome"))
-        columns = refine_study(answered.study, options)
-    write_output(query_table(inputs, columns), output)
+        table, _ = result_table(answered, study_of(answered, options), options, output)
+    write_output(table, output)
 
 
 def _given(context: Context, **options: Any) -> dict[str, Any]:

@@ -17,12 +17,16 @@ Output = Annotated[
 
 def run(
     *,
-    predictions: shared.Predictions,
-    references: shared.References,
+    items: shared.Items = None,
+    predictions: shared.Predictions = None,
+    references: shared.References = None,
     comparisons: shared.OptionalComparisons = None,
+    rankings: shared.Rankings = None,
     output: Output = None,
     level: shared.Level = 0.9,
     score: shared.Score = None,
+    group: shared.Group = None,
+    bounds: shared.Bounds = None,
     std: shared.Std = None,
     column: shared.Column = None,
     encoding: shared.Encoding = None,
@@ -34,25 +38,35 @@ def run(
     The report comes from held-out references. The saved fit serves later batches, through
     refine --calibration.
     """
-    from rankrefine_jax._cli.files import read_inputs
+    from rankrefine_jax._cli.files import paths_among, read_inputs
     from rankrefine_jax._data.files.atomic import check_destination
-    from rankrefine_jax._workflows.calibrated.method import calibrate_study, with_std
-    from rankrefine_jax._workflows.scores import study_of
+    from rankrefine_jax._workflows.calibrating import calibrate_study
+    from rankrefine_jax._workflows.gathering import study_of
 
-    options = Options(level=level, score=score, std=std)
+    options = Options(
+        level=level,
+        score=score or None,
+        groups=group or None,
+        bounds=shared.bounds_of(bounds),
+        std=std,
+    )
     if output:
-        check_destination(output, [predictions, references, *(comparisons or ())])
+        check_destination(
+            output, paths_among(items, predictions, references, comparisons, rankings)
+        )
     with progress_bar("Reading"):
         inputs = read_inputs(
             predictions,
             references,
             comparisons,
+            items=items,
+            rankings=rankings,
             column=column,
             encoding=encoding,
             sheet=sheet,
             decimal=decimal,
         )
-        study = with_std(study_of(inputs, score), options.std)
+        study = study_of(inputs, options)
     with progress_bar("Calibrating"):
         calibration = calibrate_study(study, options.level)
     say(str(calibration.report))

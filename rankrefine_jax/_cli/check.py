@@ -17,9 +17,9 @@ Seed = Annotated[
 Everything = Annotated[bool, Option("--all", help="List the queries that agree too.")]
 
 _PREFER_SAMPLES = "Where they disagree, prefer the sampled median and interval."
-_PREFER_QUADRATURE = (
-    "Where they disagree, prefer the refined value: NUTS can miss a far mode or a thin tail, "
-    "which the quadrature does not."
+_PREFER_NEITHER = (
+    "Where they disagree, either may be wrong: the refined value takes each opponent as normal, "
+    "and NUTS can miss a far mode or a thin tail."
 )
 _CAVEAT = (
     "Agreement vouches for the approximation, not for the model: if the judge or the regressor "
@@ -29,13 +29,17 @@ _CAVEAT = (
 
 def run(
     *,
-    predictions: shared.Predictions,
-    references: shared.References,
+    items: shared.Items = None,
+    predictions: shared.Predictions = None,
+    references: shared.References = None,
     comparisons: shared.OptionalComparisons = None,
+    rankings: shared.Rankings = None,
     method: Method = "calibrated",
     output: shared.Output = None,
     calibration: shared.Calibration = None,
     score: shared.Score = None,
+    group: shared.Group = None,
+    bounds: shared.Bounds = None,
     sample: Sample = 100,
     seed: Seed = 0,
     everything: Everything = False,
@@ -60,12 +64,14 @@ def run(
 
     from rankrefine_jax._cli.files import read_inputs, write_output
     from rankrefine_jax._workflows.checking import check_study, choose_queries
-    from rankrefine_jax._workflows.scores import study_of
+    from rankrefine_jax._workflows.gathering import study_of
 
     options = Options(
         method=method,
         calibration=calibration,
-        score=score,
+        score=score or None,
+        groups=group or None,
+        bounds=shared.bounds_of(bounds),
         level=level,
         std=std,
         temperature=temperature,
@@ -79,13 +85,15 @@ def run(
             predictions,
             references,
             comparisons,
+            items=items,
+            rankings=rankings,
             output=output,
             column=column,
             encoding=encoding,
             sheet=sheet,
             decimal=decimal,
         )
-        study = study_of(inputs, score)
+        study = study_of(inputs, options)
     queries = choose_queries(study, sample, seed)
     with progress_bar("Sampling"):
         columns = check_study(study, options, queries, seed)
@@ -101,6 +109,6 @@ def run(
         f"NUTS, {converged - agreeing:,} disagree, and {unsettled:,} did not converge."
     )
     if converged > agreeing:
-        say(_PREFER_QUADRATURE if method == "calibrated" else _PREFER_SAMPLES)
+        say(_PREFER_NEITHER if method == "calibrated" else _PREFER_SAMPLES)
     say(_CAVEAT)
     write_output(checked if everything else checked.filter(~pl.col("agrees")), output)

@@ -5,11 +5,13 @@ import functools
 import logging
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import typer
+from typer.core import TyperCommand
 
 from rankrefine_jax._data.messages import DataWarning, InputError, logger
 from rankrefine_jax._data.progress import Progress, reporting_to
@@ -29,6 +31,16 @@ def say(message: str) -> None:
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
+
+
+class Command(TyperCommand):
+    """Says so when an option that takes one value is given several times."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for option, count in Counter(self.make_parser(ctx).parse_args(args[:])[2]).items():
+            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                say(f"Warning: {option.opts[0]} is given {count} times, and only the last counts.")
+        return super().parse_args(ctx, args)
 
 
 def reported(command: Callable[_Arguments, None]) -> Callable[_Arguments, None]:

@@ -33,7 +33,7 @@ def run(*, folder: Folder = Path("rankrefine-demo")) -> None:
         tables, truth = _make_tables()
         paths = _save(tables, folder)
         inputs = read_inputs(paths["predictions"], paths["references"], [paths["comparisons"]])
-        result = refine_study(inputs.study, Options())
+        result = refine_study(inputs.whole_study, Options())
 
     before, after = (
         np.abs(inputs.in_given_order(result[name]) - truth).mean()

@@ -1,11 +1,10 @@
-"""The commands' way in and out: the three input files, and the output."""
+"""The commands' way in and out: the input files, and the output."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from rankrefine_jax._data.files.grid import Reading
@@ -19,24 +18,51 @@ _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 
 
 def read_inputs(
-    predictions: Path,
-    references: Path,
+    predictions: Path | None,
+    references: Path | None,
     comparisons: Sequence[Path] | None,
     *,
+    items: Path | None = None,
+    rankings: Sequence[Path] | None = None,
     output: Path | None = None,
     column: Sequence[str] | None = None,
     encoding: Sequence[str] | None = None,
     sheet: Sequence[str] | None = None,
     decimal: Sequence[str] | None = None,
 ) -> Inputs:
+    """A study's files, with one table of items or with two."""
+    if (predictions is None, references is None) != (items is not None,) * 2:
+        raise InputError("Give either --items, or both --predictions and --references.")
+    named = {"items": items, "predictions": predictions, "references": references}
+    files = [(role, path) for role, path in named.items() if path]
+    for role, paths in {"comparisons": comparisons, "rankings": rankings}.items():
+        files += [(role, path) for path in paths or ()]
+        for first, second in combinations(paths or (), 2):
+            if first.resolve() == second.resolve():
+                raise InputError(f"{second} is given twice, so its answers would count twice.")
+    tables = read_tables(files, output, column, encoding, sheet, decimal)
+    answers = [[x for x in tables if x.role == role] for role in ("comparisons", "rankings")]
+    if items:
+        return Inputs.of_sheet(tables[0], *answers)
+    return Inputs(tables[0], tables[1], answers[0], answers[1])
+
+
+def paths_among(*given: Path | Sequence[Path] | None) -> list[Path]:
+    """The files that these options name, which no output may replace."""
+    return [path for x in given for path in ([x] if isinstance(x, Path) else x or ())]
+
+
+def read_tables(
+    files: Sequence[tuple[str, Path]],
+    output: Path | None,
+    column: Sequence[str] | None,
+    encoding: Sequence[str] | None,
+    sheet: Sequence[str] | None,
+    decimal: Sequence[str] | None,
+) -> list[Table]:
     """Open the files as the shared options say, once sure that a table can go to `output`."""
-    files = [("predictions", predictions), ("references", references)]
-    files += [("comparisons", path) for path in comparisons or ()]
     if output:
         check_output(output, [path for _, path in files])
-    for first, second in combinations(comparisons or (), 2):
-        if first.resolve() == second.resolve():
-            raise InputError(f"{second} is given twice, so its answers would count twice.")
     if sheet and not any(path.suffix.lower() in WORKBOOK_SUFFIXES for _, path in files):
         raise InputError("--sheet applies to workbooks, and no input is one. Leave it out.")
 
@@ -59,18 +85,7 @@ def read_inputs(
     ]
     for roles, ours, theirs in renames:
         _check_rename([table for table in tables if table.role in roles], ours, theirs)
-    return Inputs(tables[0], tables[1], tables[2:])
-
-
-def query_table(inputs: Inputs, columns: Mapping[str, np.ndarray]) -> pl.DataFrame:
-    """Columns over the study's queries, with their ids and in the order of their file."""
-    ordered = [
-        pl.Series(
-            name, inputs.in_given_order(values), pl.String if values.dtype == object else None
-        )
-        for name, values in columns.items()
-    ]
-    return pl.DataFrame([inputs.predictions.text("id").alias("id"), *ordered]).fill_nan(None)
+    return tables
 
 
 def write_output(frame: pl.DataFrame, output: Path | None) -> None:

@@ -5,11 +5,19 @@ from typing import Annotated
 
 from typer import Option
 
+Items = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="One table of all the items: id, value (empty for a query), and optionally "
+        "prediction, std and group. It stands in for --predictions and --references.",
+    ),
+]
 Predictions = Annotated[
-    Path, Option(metavar="FILE", help="The queries: id, prediction and optionally std.")
+    Path | None, Option(metavar="FILE", help="The queries: id, prediction and optionally std.")
 ]
 References = Annotated[
-    Path,
+    Path | None,
     Option(
         metavar="FILE",
         help="The items of known value: id, value and optionally prediction, std and group.",
@@ -21,6 +29,13 @@ _COMPARISONS = Option(
 )
 Comparisons = Annotated[list[Path], _COMPARISONS]
 OptionalComparisons = Annotated[list[Path] | None, _COMPARISONS]
+Rankings = Annotated[
+    list[Path] | None,
+    Option(
+        metavar="FILE",
+        help="Ranked lists: list, id, rank (1 is greatest), optionally judge. May be repeated.",
+    ),
+]
 Output = Annotated[
     Path | None,
     Option(
@@ -58,8 +73,18 @@ Calibration = Annotated[
     Option(metavar="FILE", help="What rankrefine calibrate saved, in place of a new fit."),
 ]
 Score = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="A column of scores of the items. May be repeated."),
+]
+Group = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN", help="A column that groups the items; group by default. May be repeated."
+    ),
+]
+Bounds = Annotated[
     str | None,
-    Option(metavar="COLUMN", help="A judge's score for each item, in both tables of items."),
+    Option(metavar="LOW,HIGH", help="What no value passes, as 0,100. Leave a side open, as in 0,"),
 ]
 LowerIsBetter = Annotated[
     bool, Option("--lower-is-better", help="The best queries are the smallest.")
@@ -87,3 +112,11 @@ Gamma = Annotated[float | None, Option(help="For gated: the gate's exponent, 2 b
 Unit = Annotated[
     float | None, Option(help="For gated: the temperature of a closed gate, 1 by default.")
 ]
+
+
+def bounds_of(text: str | None) -> list[str | None] | None:
+    """`Options` checks the two ends."""
+    if text is None:
+        return None
+    ends = (end.strip() for end in text.replace(":", ",").split(","))
+    return [None if end.lower() in ("", "none") else end for end in ends]

@@ -16,6 +16,10 @@ Threshold = Annotated[
 Top = Annotated[
     int | None, Option(metavar="N", help="Add the probability that each query is among the best N.")
 ]
+MeansBy = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Give each group's mean value, in place of the items' rows."),
+]
 Plots = Annotated[
     Path | None, Option(metavar="DIR", help="Draw four figures into this folder. Needs Matplotlib.")
 ]
@@ -23,11 +27,14 @@ Plots = Annotated[
 
 def run(
     *,
-    predictions: shared.Predictions,
-    references: shared.References,
+    items: shared.Items = None,
+    predictions: shared.Predictions = None,
+    references: shared.References = None,
     comparisons: shared.OptionalComparisons = None,
+    rankings: shared.Rankings = None,
     method: Method = "calibrated",
     output: shared.Output = None,
+    means_by: MeansBy = None,
     plots: Plots = None,
     calibration: shared.Calibration = None,
     level: shared.Level = 0.9,
@@ -35,6 +42,8 @@ def run(
     top: Top = None,
     lower_is_better: shared.LowerIsBetter = False,
     score: shared.Score = None,
+    group: shared.Group = None,
+    bounds: shared.Bounds = None,
     std: shared.Std = None,
     temperature: shared.Temperature = None,
     temperature_from: shared.TemperatureFrom = None,
@@ -48,12 +57,13 @@ def run(
 ) -> None:
     """Refine predictions with a judge's comparisons.
 
-    The inputs are CSV, TSV, Parquet or xlsx files. The result has one row for each query.
+    The inputs are CSV, TSV, Parquet or xlsx files. With --items, the result is that table with
+    more columns. Otherwise it has one row for each query.
     """
-    from rankrefine_jax._cli.files import query_table, read_inputs, write_output
+    from rankrefine_jax._cli.files import paths_among, read_inputs, write_output
+    from rankrefine_jax._cli.results import result_table
     from rankrefine_jax._plots.subject import Subject
-    from rankrefine_jax._workflows.refining import refine_study
-    from rankrefine_jax._workflows.scores import study_of
+    from rankrefine_jax._workflows.gathering import study_of
 
     options = Options(
         method=method,
@@ -62,7 +72,9 @@ def run(
         threshold=threshold,
         top=top,
         lower_is_better=lower_is_better,
-        score=score,
+        score=score or None,
+        groups=group or None,
+        bounds=shared.bounds_of(bounds),
         std=std,
         temperature=temperature,
         temperature_from=temperature_from,
@@ -73,23 +85,27 @@ def run(
     if plots:
         from rankrefine_jax._plots import folder
 
-        folder.prepare(plots, [predictions, references, *(comparisons or ())])
+        folder.prepare(plots, paths_among(items, predictions, references, comparisons, rankings))
     with progress_bar("Reading"):
         inputs = read_inputs(
             predictions,
             references,
             comparisons,
+            items=items,
+            rankings=rankings,
             output=output,
             column=column,
             encoding=encoding,
             sheet=sheet,
             decimal=decimal,
         )
-        study = study_of(inputs, score)
-    subject = Subject.of(study, options)
+        if means_by:
+            options = options.with_group(means_by, has_default=inputs.references.is_filled("group"))
+        subject = Subject(study_of(inputs, options), options)
     with progress_bar("Refining"):
-        columns = subject.refine() if plots else refine_study(study, options)
-    write_output(query_table(inputs, columns), output)
+        fitted = subject.fitted_options if plots and subject.study.n_queries else options
+        table, columns = result_table(inputs, subject.study, fitted, output, means_by)
+    write_output(table, output)
     if plots:
         with progress_bar("Plotting"):
             folder.write(plots, subject, columns)

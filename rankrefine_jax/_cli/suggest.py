@@ -24,22 +24,31 @@ Property = Annotated[
     str | None,
     Option(metavar="WORDS", help='Heads the --output sheet: "Which item has the greater ...?"'),
 ]
+Within = Annotated[
+    str | None, Option(metavar="COLUMN", help="Pair only items that share this column's value.")
+]
 Seed = Annotated[int, Option(metavar="N", help="Picks the reference pairs and the sides.")]
 
 
 def run(
     *,
-    predictions: shared.Predictions,
-    references: shared.References,
+    items: shared.Items = None,
+    predictions: shared.Predictions = None,
+    references: shared.References = None,
     comparisons: shared.OptionalComparisons = None,
+    rankings: shared.Rankings = None,
     output: shared.Output = None,
     per_query: PerQuery = 1,
     budget: Budget = None,
     top: Top = None,
     lower_is_better: shared.LowerIsBetter = False,
+    within: Within = None,
     description: Description = None,
     property: Property = None,
     calibration: shared.Calibration = None,
+    score: shared.Score = None,
+    group: shared.Group = None,
+    bounds: shared.Bounds = None,
     std: shared.Std = None,
     seed: Seed = 0,
     column: shared.Column = None,
@@ -56,16 +65,26 @@ def run(
 
     from rankrefine_jax._cli.files import read_inputs, write_output
     from rankrefine_jax._data.files.writing import described_pairs, guard_text, write_sheet
-    from rankrefine_jax._workflows.calibrated.suggesting import suggest
+    from rankrefine_jax._workflows.suggesting import suggest
 
     if property and not output:
         raise InputError("--property heads a sheet. Name one with --output, as sheet.xlsx.")
-    options = Options(top=top, lower_is_better=lower_is_better, calibration=calibration, std=std)
+    options = Options(
+        top=top,
+        lower_is_better=lower_is_better,
+        calibration=calibration,
+        std=std,
+        score=score or None,
+        groups=group or None,
+        bounds=shared.bounds_of(bounds),
+    )
     with progress_bar("Reading"):
         inputs = read_inputs(
             predictions,
             references,
             comparisons,
+            items=items,
+            rankings=rankings,
             output=output,
             column=column,
             encoding=encoding,
@@ -74,7 +93,9 @@ def run(
         )
         texts = {name: inputs.texts(name) for name in description or ()}
     with progress_bar("Choosing"):
-        left, right = suggest(inputs, options, per_query=per_query, budget=budget, seed=seed)
+        left, right = suggest(
+            inputs, options, per_query=per_query, budget=budget, seed=seed, within=within
+        )
 
     pairs = described_pairs(inputs.ids, texts, left, right)
     if output:

@@ -1,4 +1,4 @@
-"""From tables of comparisons to the arrays of a study."""
+"""From tables of comparisons and rankings to the arrays of a study."""
 
 from collections.abc import Sequence
 
@@ -9,41 +9,27 @@ from rankrefine_jax._data.ids import Items
 from rankrefine_jax._data.messages import InputError, counted, warn
 from rankrefine_jax._data.outcomes import read_outcomes
 from rankrefine_jax._data.progress import report_progress
-from rankrefine_jax._data.study import Comparisons, Pairs
+from rankrefine_jax._data.rankings import implied_pairs
+from rankrefine_jax._data.study import Links, subset
 from rankrefine_jax._data.table import Table, as_text
 
 MAX_JUDGES = 100_000
 
 
-def read_comparisons(
-    tables: Sequence[Table], items: Items
-) -> tuple[Comparisons, Pairs, tuple[str, ...]]:
-    """The queries' comparisons, the reference pairs and the judges' names."""
-    tables = [table for table in tables if table.height]
-    if not tables:
-        return Comparisons.of(), Pairs.of(), ("",)
-    judges = _judge_names(tables)
-    left, right, outcome, judge = (
-        parts[0] if len(parts) == 1 else np.concatenate(parts)
-        for parts in zip(*(_usable_rows(table, items, judges) for table in tables), strict=True)
-    )
-    n = items.n_queries
-    paired = (left >= n) & (right >= n)
-    pairs = Pairs.of(left[paired] - n, right[paired] - n, outcome[paired], judge=judge[paired])
-
-    # Queries are numbered before references, so the query is the smaller of the two.
-    query_on_left = left < right
-    query, reference = np.minimum(left, right), np.maximum(left, right) - n
-    outcome = np.where(query_on_left, outcome, 1 - outcome).astype(np.float32)
-    outcome[paired] = np.nan
-    del left, right
-    comparisons = Comparisons.of(
-        query, reference, outcome, query_on_left=query_on_left, judge=judge
-    )
-    return comparisons, pairs, judges
+def read_answers(
+    comparisons: Sequence[Table], rankings: Sequence[Table], items: Items, *, of_two_queries: bool
+) -> tuple[Links, tuple[str, ...]]:
+    """All the answers, and the judges' names. Two queries are left out unless they are wanted."""
+    comparisons, rankings = ([x for x in tables if x.height] for tables in (comparisons, rankings))
+    judges = _judge_names([*comparisons, *rankings]) or ("",)
+    compared = [_usable_rows(table, items, judges, of_two_queries) for table in comparisons]
+    ranked = [implied_pairs(table, items, _judge_codes(table, judges)) for table in rankings]
+    return Links.joined(Links.of(), *compared, *ranked), judges
 
 
-def _usable_rows(table: Table, items: Items, judges: tuple[str, ...]) -> list[np.ndarray]:
+def _usable_rows(
+    table: Table, items: Items, judges: tuple[str, ...], of_two_queries: bool
+) -> Links:
     # The two columns of ids take nearly all of the time.
     left = items.require(table, "left")
     report_progress(table.height, 2 * table.height)
@@ -54,7 +40,7 @@ def _usable_rows(table: Table, items: Items, judges: tuple[str, ...]) -> list[np
     for fault, faulty in [
         ("with no answer", np.isnan(outcome)),
         ("of an item with itself", left == right),
-        ("of two queries", (left < items.n_queries) & (right < items.n_queries)),
+        ("of two queries", (np.maximum(left, right) < items.n_queries) & (not of_two_queries)),
     ]:
         faulty &= usable
         if count := int(faulty.sum()):
@@ -63,8 +49,8 @@ def _usable_rows(table: Table, items: Items, judges: tuple[str, ...]) -> list[np
                 f"{':' if count == 1 else '. The first:'} {table.locate(int(faulty.argmax()))}."
             )
             usable &= ~faulty
-    columns = [left, right, outcome, _judge_codes(table, judges)]
-    return columns if usable.all() else [column[usable] for column in columns]
+    links = Links.of(left, right, outcome, judge=_judge_codes(table, judges))
+    return links if usable.all() else subset(links, usable)
 
 
 def _judge_names(tables: Sequence[Table]) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """The border with the user's data frames, which may be of any kind that Narwhals knows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -9,22 +9,79 @@ import numpy as np
 import polars as pl
 
 from rankrefine_jax._data.inputs import Inputs
-from rankrefine_jax._data.messages import InputError
+from rankrefine_jax._data.messages import InputError, quote, warn
 from rankrefine_jax._data.table import Table
 
 Frame = Any  # a pandas or Polars DataFrame
 
+_RESULT = (
+    *("refined", "refined_std", "lower", "upper", "n_comparisons", "status"),
+    *("prob_above", "prob_below", "prob_top"),
+)
 _PANDAS_HINT = " pandas reads an id such as NA as missing, unless given keep_default_na=False."
 
 
 def from_frames(predictions: Frame, references: Frame, comparisons: Frame | None) -> Inputs:
     """Wrap the three frames. `comparisons` may be None or have no rows."""
-    asked = comparisons is not None and len(_wrap(comparisons, "comparisons"))
     return Inputs(
-        _table(predictions, "predictions"),
-        _table(references, "references"),
-        [_table(comparisons, "comparisons")] if asked else [],
+        table_of(predictions, "predictions"),
+        table_of(references, "references"),
+        _if_any(comparisons, "comparisons"),
     )
+
+
+def from_sheet(items: Frame, comparisons: Frame | None, rankings: Frame | None) -> Inputs:
+    answers = _if_any(comparisons, "comparisons"), _if_any(rankings, "rankings")
+    return Inputs.of_sheet(table_of(items, "items"), *answers)
+
+
+def sheet_frame(items: Frame, inputs: Inputs, columns: Mapping[str, np.ndarray]) -> Frame:
+    """`items`, with these columns over the study's items added."""
+    frame = _wrap(items, "items")
+    kept = kept_headers([str(header) for header in frame.columns])
+    renames = {
+        old: new for old, new in zip(frame.columns, kept, strict=True) if new and new != str(old)
+    }
+    frame = frame[:, [position for position, name in enumerate(kept) if name is not None]].rename(
+        renames
+    )
+    order = np.argsort(inputs.sheet_rows)
+    return frame.with_columns(
+        [_series(name, x[order], frame) for name, x in columns.items()]
+    ).to_native()
+
+
+def kept_headers(headers: Sequence[str]) -> list[str | None]:
+    """What a sheet's columns are called beside a new result. An earlier result's are `None`."""
+    is_earlier = set(_RESULT[:6]) <= set(headers)
+    kept: list[str | None] = []
+    for header in headers:
+        if header in _RESULT and not is_earlier:
+            warn(f"The column {quote(header)} is kept as '{header}_given', beside the result's.")
+        kept.append(header if header not in _RESULT else None if is_earlier else f"{header}_given")
+    return kept
+
+
+def frame_like(like: Frame, columns: Mapping[str, np.ndarray]) -> Frame:
+    """These columns, as a frame of the same kind."""
+    frame = _wrap(like, "items")
+    first, *others = (_series(name, column, frame) for name, column in columns.items())
+    return first.to_frame().with_columns(others).to_native()
+
+
+def group_frame(
+    items: Frame, inputs: Inputs, rows: np.ndarray, columns: Mapping[str, np.ndarray]
+) -> Frame:
+    """Columns over groups. The first names them, and takes the type that it has in these rows."""
+    frame, (by, *others) = _wrap(items, "items"), columns
+    position = inputs.references.position(by)
+    assert position is not None
+    names = nw.maybe_reset_index(frame[:, position][rows.tolist()].alias(by).to_frame())
+    return names.with_columns([_series(name, columns[name], frame) for name in others]).to_native()
+
+
+def _if_any(frame: Frame | None, role: str) -> list[Table]:
+    return [table_of(frame, role)] if frame is not None and len(_wrap(frame, role)) else []
 
 
 def query_frame(predictions: Frame, inputs: Inputs, columns: Mapping[str, np.ndarray]) -> Frame:
@@ -47,10 +104,14 @@ def pair_frame(
     frame = _wrap(predictions, "predictions")
     query_ids = _id_column(frame, inputs.predictions)
     reference_ids = _id_column(_wrap(references, "references"), inputs.references)
-    own = [
-        query_ids.to_numpy()[inputs.query_rows],
-        reference_ids.to_numpy()[inputs.reference_rows],
-    ]
+    own = (
+        [query_ids.to_numpy()[inputs.sheet_rows]]
+        if inputs.sheet
+        else [
+            query_ids.to_numpy()[inputs.query_rows],
+            reference_ids.to_numpy()[inputs.reference_rows],
+        ]
+    )
     integers = query_ids.dtype.is_integer() and reference_ids.dtype.is_integer()
     same_type = integers or query_ids.dtype == reference_ids.dtype
     ids = np.concatenate(own) if same_type else inputs.ids.to_numpy()
@@ -71,7 +132,7 @@ def _wrap(frame: Frame, role: str) -> nw.DataFrame[Any]:
     return wrapped
 
 
-def _table(native: Frame, role: str) -> Table:
+def table_of(native: Frame, role: str) -> Table:
     frame = _wrap(native, role)
 
     @cache

@@ -36,9 +36,15 @@ def unique_ids(table: Table) -> pl.Series:
 class Items:
     """Finds items by id. The queries are numbered first, and the references follow."""
 
-    def __init__(self, ids: pl.Series, n_queries: int, queries_name: str = "predictions") -> None:
+    def __init__(
+        self,
+        ids: pl.Series,
+        n_queries: int,
+        queries_name: str = "predictions",
+        listed_in: str = "the predictions or the references",
+    ) -> None:
         self.n_queries = n_queries
-        self._queries_name = queries_name
+        self._queries_name, self._listed_in = queries_name, listed_in
         self._ids = ids
         self._enum = pl.Enum(id_keys(ids))
 
@@ -69,14 +75,12 @@ class Items:
                     "is empty",
                     "Fill it in, or remove the row." + table.blank_id_hint,
                 )
-            if not self.n_queries:
+            if not self.n_queries and self._queries_name != self._listed_in:
                 raise InputError(
                     f"{self._queries_name} has no rows, but {table.locate(int(unknown.argmax()))} "
                     "names an item that is no reference. List the queries below the header."
                 )
-            table.refuse(
-                column, unknown, "is no id of the predictions or the references", self._hint(text)
-            )
+            table.refuse(column, unknown, f"is no id of {self._listed_in}", self._hint(text))
         return found
 
     def _number(self, text: pl.Expr) -> pl.Expr:
@@ -97,7 +101,7 @@ class Items:
         if same_letters.any():
             near = quote(self._ids.filter(same_letters)[0])
             return f"Ids are matched exactly, so it is not {near}. Spell it one way in all tables."
-        return "Correct it, add the item to one of those tables, or remove the row."
+        return "Correct it, add the item there, or remove the row."
 
 
 def _fold(text: pl.Series) -> pl.Series:

@@ -27,6 +27,8 @@ def _sign_of_training(study: Study) -> str | None:
     values, predicted = study.reference_value, study.reference_prediction
     if predicted is None or len(values) < _FEWEST_REFERENCES or np.ptp(values) == 0:
         return None
+    if np.isnan(predicted).any() or np.isnan(study.prediction).any():
+        return None
     error = float(np.sqrt(np.mean((predicted - values) ** 2)))
     r_squared = 1 - (error / values.std()) ** 2
     if error <= 1e-6 * values.std():

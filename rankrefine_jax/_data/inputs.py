@@ -1,21 +1,23 @@
-"""The three tables together: checked, and turned into a study."""
+"""The user's tables together: checked, and turned into a study."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import polars as pl
 
-from rankrefine_jax._data.comparisons import read_comparisons
+from rankrefine_jax._data.comparisons import read_answers
 from rankrefine_jax._data.ids import Items, id_keys, unique_ids
 from rankrefine_jax._data.in_sample import warn_if_in_sample
-from rankrefine_jax._data.messages import InputError
-from rankrefine_jax._data.numbers import finite_numbers
-from rankrefine_jax._data.study import Study
+from rankrefine_jax._data.messages import InputError, quote
+from rankrefine_jax._data.numbers import finite_numbers, is_gap, numbers_or_gaps, numbers_or_limits
+from rankrefine_jax._data.study import Grouping, Study
 from rankrefine_jax._data.table import Table
 
+_EMPTY = "is empty", "Fill it in, or remove the row."
 _FOOTER_ROWS = 5
 _SUMMARY_ID = re.compile(
     r"(grand )?totals?:?|(sum|mean|average|avg|median|summe|gesamt|mittelwert|moyenne):?",
@@ -33,12 +35,19 @@ class Inputs:
         query_rows: For each query of the study, its row in the predictions.
         reference_rows: For each reference of the study, its row in the references.
         ids: The text of all the items' ids.
+        sheet: The one table of items, if both are parts of it.
     """
 
     def __init__(
-        self, predictions: Table, references: Table, comparisons: Sequence[Table] = ()
+        self,
+        predictions: Table,
+        references: Table,
+        comparisons: Sequence[Table] = (),
+        rankings: Sequence[Table] = (),
+        sheet: Table | None = None,
     ) -> None:
         self.predictions, self.references, self.comparisons = predictions, references, comparisons
+        self.rankings, self.sheet = rankings, sheet
         if not references.height:
             raise InputError(f"{references.name} has no rows. List the items of known value in it.")
         query_ids, reference_ids = unique_ids(predictions), unique_ids(references)
@@ -53,29 +62,119 @@ class Inputs:
         self.reference_rows = reference_keys.arg_sort().to_numpy()
         self.ids = pl.concat([query_ids[self.query_rows], reference_ids[self.reference_rows]])
 
+    @classmethod
+    def of_sheet(
+        cls, sheet: Table, comparisons: Sequence[Table] = (), rankings: Sequence[Table] = ()
+    ) -> Self:
+        """From one table of items, in which an empty value marks a query."""
+        unique_ids(sheet)
+        is_query = is_gap(sheet, "value")
+        if is_query.all():
+            raise InputError(
+                f"{sheet.name} has no value filled in. Measure some items, and enter their values."
+            )
+        parts = (sheet.part(np.flatnonzero(rows)) for rows in (is_query, ~is_query))
+        return cls(next(parts), next(parts), comparisons, rankings, sheet)
+
+    @cached_property
+    def sheet_rows(self) -> np.ndarray:
+        """For each item of the study, its row in the sheet."""
+        assert self.sheet is not None
+        is_query = is_gap(self.sheet, "value")
+        queries, references = np.flatnonzero(is_query), np.flatnonzero(~is_query)
+        return np.concatenate([queries[self.query_rows], references[self.reference_rows]])
+
+    @cached_property
+    def items(self) -> Items:
+        listed_in = [self.sheet.name] if self.sheet else []
+        return Items(self.ids, self.predictions.height, self.predictions.name, *listed_in)
+
     @cached_property
     def study(self) -> Study:
-        """Check every cell that the methods use, and gather the arrays."""
-        queries, references = self.predictions, self.references
-        query_rows, reference_rows = self.query_rows, self.reference_rows
-        items = Study(
-            prediction=_labels(queries, "prediction")[query_rows],
-            std=_optional(queries, "std", _stds, query_rows),
-            reference_value=_labels(references, "value")[reference_rows],
-            reference_prediction=_optional(
-                references, "prediction", finite_numbers, reference_rows
-            ),
-            reference_std=_optional(references, "std", _stds, reference_rows),
-            reference_group=_optional(references, "group", _group_codes, reference_rows),
-            query_ids=self.ids[: queries.height].to_numpy(),
-            reference_ids=self.ids[queries.height :].to_numpy(),
+        """For the paper's methods: exact values, no gaps, and no comparison of two queries."""
+        self.predictions.require("prediction")
+        return self._study(finite_numbers(self.references, "value"), is_whole=False)
+
+    @cached_property
+    def whole_study(self) -> Study:
+        """With all that the calibrated method takes, but for its scores and groups."""
+        if self.sheet:  # The whole column may show the decimal mark where a part does not.
+            rows = self.sheet_rows[self.predictions.height :]
+            values, censored = (x[rows] for x in numbers_or_limits(self.sheet, "value"))
+            values = values[np.argsort(self.reference_rows)]
+        else:
+            values, censored = numbers_or_limits(self.references, "value")
+            censored = censored[self.reference_rows]
+            self.references.check("value", np.isnan(values), *_EMPTY)
+        return replace(self._study(values, is_whole=True), reference_censored=censored)
+
+    def _study(self, values: np.ndarray, *, is_whole: bool) -> Study:
+        queries, references, n = self.predictions, self.references, self.predictions.height
+        _check_footer(references, "value", values)
+        if self.sheet and self.sheet.has("prediction"):
+            _check_footer(self.sheet, "prediction", numbers_or_gaps(self.sheet, "prediction"))
+        read = numbers_or_gaps if is_whole and self.sheet else finite_numbers
+        prediction, reference_prediction = self._optional("prediction", read)
+        if prediction is None:
+            prediction = (
+                np.full(n, np.nan) if read is numbers_or_gaps else read(queries, "prediction")
+            )
+        _check_footer(queries, "prediction", self.in_given_order(prediction))
+
+        def stds(table: Table, column: str) -> np.ndarray:
+            numbers = read(table, column)
+            table.check(column, numbers < 0, "is negative", "A standard deviation is 0 or more.")
+            return numbers
+
+        std, reference_std = self._optional("std", stds)
+        links, judges = read_answers(
+            self.comparisons, self.rankings, self.items, of_two_queries=is_whole
         )
-        comparisons, pairs, judges = read_comparisons(
-            self.comparisons, Items(self.ids, queries.height, queries.name)
-        )
-        study = replace(items, comparisons=comparisons, pairs=pairs, judges=judges)
+        study = Study(
+            prediction=prediction,
+            std=std,
+            reference_value=values[self.reference_rows],
+            reference_prediction=reference_prediction,
+            reference_std=reference_std,
+            judges=judges,
+            query_ids=self.ids[:n].to_numpy(),
+            reference_ids=self.ids[n:].to_numpy(),
+        ).with_links(links)
         warn_if_in_sample(study)
         return study
+
+    def _optional(
+        self, column: str, read: Callable[[Table, str], np.ndarray]
+    ) -> list[np.ndarray | None]:
+        """The queries' part of a column and the references', each `None` if it is empty."""
+        if self.sheet and read is not finite_numbers and self.sheet.has(column):
+            parts = np.split(self._of_items(column, read), [self.predictions.height])
+            return [None if np.isnan(part).all() else part for part in parts]
+        tables = (self.predictions, self.query_rows), (self.references, self.reference_rows)
+        return [read(x, column)[rows] if x.is_filled(column) else None for x, rows in tables]
+
+    def scores(self, column: str) -> np.ndarray:
+        """A column of numbers with gaps, for each item."""
+        table = self.references
+        if table.has(column) and table.position(column) == table.position("value"):
+            raise InputError(
+                f"The score {quote(column)} is the measured value. Name another column."
+            )
+        return self._of_items(column, numbers_or_gaps)
+
+    def grouping(self, column: str) -> Grouping:
+        """Empty cells form one group, as the molecules with no scaffold do.
+
+        Queries whose table lacks the column belong to new groups.
+        """
+        self.references.require(column)
+        texts = [self.references.text(column)[self.reference_rows]]
+        if self.predictions.has(column):
+            texts.insert(0, self.predictions.text(column)[self.query_rows])
+        keys = id_keys(pl.concat(texts).fill_null(""))
+        codes = keys.rank("dense").to_numpy().astype(np.int32) - 1
+        missing = np.full(len(self.ids) - len(codes), -1, np.int32)
+        return Grouping(np.concatenate([missing, codes]), tuple(keys.unique().sort()))
 
     def numbers(self, column: str) -> np.ndarray:
         """A further column of both tables, such as a score: one finite float64 per item."""
@@ -92,6 +191,9 @@ class Inputs:
         return ordered
 
     def _of_items(self, column: str, read: Callable[[Table, str], np.ndarray]) -> np.ndarray:
+        if self.sheet:
+            self.sheet.require(column)
+            return read(self.sheet, column)[self.sheet_rows]
         self.predictions.require(column)
         self.references.require(column)
         return np.concatenate(
@@ -102,40 +204,26 @@ class Inputs:
         )
 
 
-def _optional(
-    table: Table, column: str, read: Callable[[Table, str], np.ndarray], rows: np.ndarray
-) -> np.ndarray | None:
-    return read(table, column)[rows] if table.is_filled(column) else None
-
-
-def _labels(table: Table, column: str) -> np.ndarray:
-    """A table's main numbers, among which a spreadsheet's closing row of totals would hide."""
-    numbers = finite_numbers(table, column)
+def _check_footer(table: Table, column: str, numbers: np.ndarray) -> None:
+    """A spreadsheet's closing row of totals would hide among a table's main numbers."""
     for row in range(max(2, table.height - _FOOTER_ROWS), table.height):
         if _SUMMARY_ID.fullmatch(table.cell("id", row) or ""):
-            above = numbers[:row]
-            if np.isclose(numbers[row], [above.sum(), above.mean(), np.median(above)], 0.02).any():
+            above = numbers[:row][np.isfinite(numbers[:row])]
+            if (
+                len(above)
+                and np.isclose(
+                    numbers[row], [above.sum(), above.mean(), np.median(above)], 0.02
+                ).any()
+            ):
                 table.refuse(
                     column,
                     np.arange(table.height) == row,
                     "sums up the rows above it",
                     "Remove the row, or give it another id if it is an item.",
                 )
-    return numbers
-
-
-def _stds(table: Table, column: str) -> np.ndarray:
-    stds = finite_numbers(table, column)
-    table.check(column, stds < 0, "is negative", "A standard deviation is 0 or more.")
-    return stds
-
-
-def _group_codes(table: Table, column: str) -> np.ndarray:
-    """Empty cells form one group, as the molecules with no scaffold do."""
-    return table.text(column).fill_null("").rank("dense").to_numpy().astype(np.int32) - 1
 
 
 def _texts(table: Table, column: str) -> np.ndarray:
     texts = table.text(column)
-    table.check(column, texts.is_null(), "is empty", "Fill it in, or remove the row.")
+    table.check(column, texts.is_null(), *_EMPTY)
     return texts.to_numpy()

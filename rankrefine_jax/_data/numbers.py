@@ -5,6 +5,13 @@ import polars as pl
 
 from rankrefine_jax._data.table import CELL, Table
 
+GAPS = ["", "na", "n/a", "#n/a", "nan", "null"]
+_LIMITS = (r"^(<=?|\x{2264})\s*", r"^(>=?|\x{2265})\s*")
+_NO_NUMBER = (
+    "is not a finite number",
+    "Write a plain number, with no unit. Only the method 'calibrated' takes a censored value such "
+    "as <3, and only under 'value'.",
+)
 _NUMBER_COLUMNS = ("prediction", "value", "std", "outcome")
 _OTHER_MARK = {".": ",", ",": "."}
 _GROUP_SPACES = r"[ '\x{2019}\x{a0}\x{2009}\x{202f}]"
@@ -14,21 +21,39 @@ _TWO_READINGS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 
 def finite_numbers(table: Table, column: str) -> np.ndarray:
     """A column as float64, every cell of which must hold a finite number."""
+    numbers = numbers_or_gaps(table, column)
+    if np.isnan(numbers).any():
+        table.check(
+            column, is_gap(table, column) & table.text(column).is_not_null().to_numpy(), *_NO_NUMBER
+        )
+        table.refuse(column, np.isnan(numbers), "is empty", "Fill it in, or remove the row.")
+    return numbers
+
+
+def numbers_or_gaps(table: Table, column: str, text: pl.Series | None = None) -> np.ndarray:
+    """A column as float64, with NaN for a gap. `text` stands in for its cells."""
     if table.dtype(column).is_numeric():
         numbers = table.select(column, lambda _: CELL.cast(pl.Float64)).to_numpy()
-        blank = np.isnan(numbers)
     else:
-        text = table.text(column)
-        numbers, blank = parse_numbers(table, column, text), text.is_null().to_numpy()
-    table.check(column, blank, "is empty", "Fill it in, or remove the row.")
-    table.check(
-        column,
-        ~np.isfinite(numbers),
-        "is not a finite number",
-        "Write a plain number, with no unit. For a censored value such as <3, "
-        "write the limit itself or remove the row.",
-    )
+        numbers = parse_numbers(table, column, table.text(column) if text is None else text)
+    if not np.isfinite(numbers).all():
+        table.check(column, ~np.isfinite(numbers) & ~is_gap(table, column), *_NO_NUMBER)
     return numbers
+
+
+def numbers_or_limits(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers, and -1 for each that is written `<3`, 1 for `>100`, or else 0."""
+    if table.dtype(column).is_numeric():
+        return numbers_or_gaps(table, column), np.zeros(table.height)
+    text = table.text(column).str.strip_chars()
+    below, above = (text.str.contains(mark).fill_null(False).to_numpy() for mark in _LIMITS)
+    numbers = numbers_or_gaps(table, column, text.str.replace("|".join(_LIMITS), ""))
+    return numbers, above.astype(float) - below
+
+
+def is_gap(table: Table, column: str) -> np.ndarray:
+    words = table.text(column).str.strip_chars().str.to_lowercase()
+    return words.fill_null("").is_in(GAPS).to_numpy()
 
 
 def parse_numbers(table: Table, column: str, text: pl.Series) -> np.ndarray:

@@ -6,10 +6,9 @@ import numpy as np
 import polars as pl
 
 from rankrefine_jax._data.ids import TEXT_GUARD, Items
-from rankrefine_jax._data.numbers import parse_numbers
+from rankrefine_jax._data.numbers import GAPS, parse_numbers
 from rankrefine_jax._data.table import CELL, Table, as_text, header_key
 
-GAPS = ["", "na", "n/a", "#n/a", "nan", "null"]
 _SIDES = {"left": 1.0, "right": 0.0, "tie": 0.5, "draw": 0.5, "equal": 0.5, "=": 0.5}
 _WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, ">": 1.0, "<": 0.0}
 _PLAIN = dict.fromkeys(GAPS, np.nan) | _SIDES

@@ -1,8 +1,8 @@
 """All that the methods know of a job, as NumPy arrays."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -70,6 +70,46 @@ class Pairs:
         return len(self.outcome)
 
 
+@dataclass(frozen=True)
+class Links:
+    """Answers about any two items, which are numbered with the queries before the references."""
+
+    left: np.ndarray
+    right: np.ndarray
+    outcome: np.ndarray  # 1 where left is judged greater
+    judge: np.ndarray
+    weight: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        left: ArrayLike = (),
+        right: ArrayLike = (),
+        outcome: ArrayLike = (),
+        *,
+        judge: ArrayLike = 0,
+        weight: ArrayLike = 1.0,
+    ) -> Self:
+        types = np.int32, np.int32, np.float32, np.int32, np.float32
+        columns = map(np.asarray, (left, right, outcome, judge, weight), types)
+        return cls(*(column.reshape(-1) for column in np.broadcast_arrays(*columns)))
+
+    @classmethod
+    def joined(cls, *parts: "Links") -> Self:
+        return cls(*(np.concatenate([getattr(x, c.name) for x in parts]) for c in fields(cls)))
+
+    def sorted(self) -> "Links":
+        return subset(self, np.lexsort([getattr(self, column.name) for column in fields(self)]))
+
+    def __len__(self) -> int:
+        return len(self.outcome)
+
+
+class Grouping(NamedTuple):
+    codes: np.ndarray  # each item's place in `names`, or -1 if its table has no such column
+    names: tuple[str, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Study:
     """The queries, the references and the judge's answers. Labels are float64.
@@ -91,12 +131,19 @@ class Study:
     reference_value: np.ndarray
     reference_prediction: np.ndarray | None = None
     reference_std: np.ndarray | None = None
-    reference_group: np.ndarray | None = None  # int32 codes from 0
     comparisons: Comparisons = field(default_factory=Comparisons.of)
     pairs: Pairs = field(default_factory=Pairs.of)
     judges: tuple[str, ...] = ("",)  # "" stands for a judge who is not named
     query_ids: np.ndarray | None = None  # as text
     reference_ids: np.ndarray | None = None
+
+    # Only the calibrated method reads these, and only it allows NaN in a prediction or a std.
+    # An array over all the items has the queries first.
+    others: Links = field(default_factory=Links.of)  # of two queries, or implied by a ranking
+    scores: dict[str, np.ndarray] = field(default_factory=dict)
+    groups: dict[str, Grouping] = field(default_factory=dict)
+    reference_censored: np.ndarray | None = None  # -1 for an upper limit, and 1 for a lower one
+    bounds: tuple[float | None, float | None] = (None, None)
 
     @property
     def n_queries(self) -> int:
@@ -112,12 +159,50 @@ class Study:
         queries = np.arange(self.n_queries + 1, dtype=np.int32)
         return np.diff(np.searchsorted(self.comparisons.query, queries))
 
+    @cached_property
+    def links(self) -> Links:
+        """Every answer, with its items on the sides where they stood."""
+        own, pairs, n = self.comparisons, self.pairs, self.n_queries
+        ends = np.stack([own.query, own.reference + n])
+        left, right = np.where(own.query_on_left, ends, ends[::-1])
+        outcome = np.where(own.query_on_left, own.outcome, 1 - own.outcome)
+        return Links.joined(
+            Links.of(left, right, outcome, judge=own.judge),
+            Links.of(pairs.left + n, pairs.right + n, pairs.outcome, judge=pairs.judge),
+            self.others,
+        )
 
-_Answers = TypeVar("_Answers", Comparisons, Pairs)
+    def of_items(
+        self, of_queries: np.ndarray | None, of_references: np.ndarray | None
+    ) -> np.ndarray:
+        """One array over all the items, with NaN for a part that is `None`."""
+        parts = (of_queries, self.n_queries), (of_references, self.n_references)
+        return np.concatenate([np.full(n, np.nan) if x is None else x for x, n in parts])
+
+    def with_links(self, links: Links) -> "Study":
+        """The same items, with these answers in place of their own."""
+        n = self.n_queries
+        low, high = np.minimum(links.left, links.right), np.maximum(links.left, links.right)
+        is_other = (high < n) | (links.weight != 1)
+        own, paired = (subset(links, ~is_other & kind) for kind in (low < n, low >= n))
+        on_left = own.left < own.right
+        comparisons = Comparisons.of(
+            np.minimum(own.left, own.right),
+            np.maximum(own.left, own.right) - n,
+            np.where(on_left, own.outcome, 1 - own.outcome),
+            query_on_left=on_left,
+            judge=own.judge,
+        )
+        pairs = Pairs.of(paired.left - n, paired.right - n, paired.outcome, judge=paired.judge)
+        others = subset(links, is_other).sorted()
+        return replace(self, comparisons=comparisons, pairs=pairs, others=others)
+
+
+_Answers = TypeVar("_Answers", Comparisons, Pairs, Links)
 
 
 def subset(answers: _Answers, keep: np.ndarray) -> _Answers:
-    """The comparisons or pairs that a mask selects."""
+    """The answers that a mask or an index selects."""
     return type(answers)(*(getattr(answers, column.name)[keep] for column in fields(answers)))
 
 

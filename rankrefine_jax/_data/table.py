@@ -1,8 +1,8 @@
 """One input table, whether it came from a data frame or a file."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NoReturn
+from dataclasses import dataclass, field, replace
+from typing import NoReturn, Self
 
 import numpy as np
 import polars as pl
@@ -16,13 +16,24 @@ REQUIRED: dict[str, list[tuple[str, ...]]] = {
     "predictions": [("id",), ("prediction",)],
     "references": [("id",), ("value",)],
     "comparisons": [("left",), ("right",), ("outcome", "winner")],
+    "items": [("id",), ("value",)],
+    "rankings": [("list",), ("id",), ("rank",)],
+    "result": [("id",), ("refined",)],
+    "truth": [("id",), ("value",)],
 }
 COLUMNS = {
     "predictions": ["id", "prediction", "std"],
     "references": ["id", "value", "prediction", "std", "group"],
     "comparisons": ["left", "right", "outcome", "winner", "judge"],
+    "items": ["id", "value", "prediction", "std", "group"],
+    "rankings": ["list", "id", "rank", "judge"],
+    "result": ["id", "prediction", "refined", "lower", "upper"],
+    "truth": ["id", "value"],
 }
-MAX_ROWS = {"predictions": 20_000_000, "references": 1_000_000, "comparisons": 500_000_000}
+MAX_ROWS = dict.fromkeys(COLUMNS, 20_000_000) | {
+    "references": 1_000_000,
+    "comparisons": 500_000_000,
+}
 
 
 def header_key(header: str) -> str:
@@ -43,7 +54,7 @@ class Table:
     """Columns that load on demand, and all that a message needs to point at a cell.
 
     Attributes:
-        role: "predictions", "references" or "comparisons".
+        role: Which of the tables in `COLUMNS` it is.
         name: What messages call the table.
         headers: The columns' names, as the user wrote them.
         height: The number of rows.
@@ -70,6 +81,15 @@ class Table:
         check_height(self.name, self.role, self.height)
         for choices in REQUIRED[self.role]:
             self.require(*choices)
+
+    def part(self, rows: np.ndarray) -> Self:
+        """Some of the rows, which messages still place in the whole table."""
+        return replace(
+            self,
+            height=len(rows),
+            load=lambda position: self.load(position).select(CELL.gather(rows)),
+            place=lambda row: self.place(int(rows[row])),
+        )
 
     def position(self, column: str) -> int | None:
         """Where the column stands, under the user's name for it or else under ours."""

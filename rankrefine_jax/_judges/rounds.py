@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rankrefine_jax._data.ids import Items
 from rankrefine_jax._data.inputs import Inputs
 from rankrefine_jax._data.messages import DataWarning, InputError, counted, logger, option
 from rankrefine_jax._data.progress import reporting_to
 from rankrefine_jax._data.study import Study
 from rankrefine_jax._data.table import Table
 from rankrefine_jax._judges.interview import Interview, Pair
-from rankrefine_jax._workflows.calibrated.suggesting import suggest
 from rankrefine_jax._workflows.options import Options
+from rankrefine_jax._workflows.suggesting import suggest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,16 +38,9 @@ def listed_pairs(inputs: Inputs, table: Table | None) -> list[Pair]:
     """The pairs in a table's `left` and `right`, refusing any that would be paid for in vain."""
     if table is None or not table.height:
         return []
-    n_queries = inputs.predictions.height
-    items = Items(inputs.ids, n_queries)
+    items = inputs.items
     left, right = items.require(table, "left"), items.require(table, "right")
     table.check("right", left == right, "is also the left item", "Remove the row.")
-    table.check(
-        "right",
-        np.maximum(left, right) < n_queries,
-        "is a query, like the left item",
-        "Pair each query with a reference, or remove the row.",
-    )
     return list(zip(left.tolist(), right.tolist(), strict=True))
 
 
@@ -77,7 +69,7 @@ def ask_chosen(interview: Interview, inputs: Inputs, plan: Rounds) -> tuple[list
         interview.ask(chosen)
         pairs += chosen
         if interview.withheld:
-            later = _later_pairs(inputs.study, plan, plan.rounds - done - 1, len(pairs))
+            later = _later_pairs(inputs.whole_study, plan, plan.rounds - done - 1, len(pairs))
             break
 
     given = earlier.filter(judge=interview.judge.name).select("left", "right").rows()
@@ -104,17 +96,14 @@ def as_comparisons(pairs: Any, outcomes: np.ndarray, judges: str | np.ndarray) -
 
 def earlier_comparisons(inputs: Inputs) -> pl.DataFrame:
     """The answered comparisons that the user gave."""
-    study = inputs.study
-    of_queries, of_references, offset = study.comparisons, study.pairs, study.n_queries
-    query, reference = of_queries.query, of_queries.reference + offset
-    on_left = of_queries.query_on_left
-    left = [np.where(on_left, query, reference), of_references.left + offset]
-    right = [np.where(on_left, reference, query), of_references.right + offset]
-    outcome = [np.where(on_left, of_queries.outcome, 1 - of_queries.outcome), of_references.outcome]
+    study = Inputs(
+        inputs.predictions, inputs.references, inputs.comparisons, (), inputs.sheet
+    ).whole_study
+    links = study.links
     return as_comparisons(
-        np.column_stack([np.concatenate(left), np.concatenate(right)]),
-        np.concatenate(outcome).astype(float).round(6),  # so that 0.7 is not 0.699999988
-        np.array(study.judges, object)[np.concatenate([of_queries.judge, of_references.judge])],
+        np.column_stack([links.left, links.right]),
+        links.outcome.astype(float).round(6),  # so that 0.7 is not 0.699999988
+        np.array(study.judges, object)[links.judge],
     )
 
 
@@ -135,7 +124,7 @@ def with_comparisons(inputs: Inputs, comparisons: pl.DataFrame) -> Inputs:
         load=lambda position: frame.lazy().select(cell=pl.nth(position)),
         place=lambda row: f"position {row}",
     )
-    return Inputs(inputs.predictions, inputs.references, [table])
+    return Inputs(inputs.predictions, inputs.references, [table], inputs.rankings, inputs.sheet)
 
 
 def _choose(inputs: Inputs, so_far: pl.DataFrame, plan: Rounds, budget: int | None) -> list[Pair]:

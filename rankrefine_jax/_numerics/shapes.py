@@ -27,9 +27,6 @@ class ComparisonArrays(NamedTuple):
         return self.outcomes.shape[:-1]
 
 
-Comparisons = ComparisonArrays
-
-
 class Masked(NamedTuple):
     """Comparisons of one shape and dtype, all finite; an unusable one has weight 0."""
 

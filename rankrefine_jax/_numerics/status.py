@@ -28,6 +28,8 @@ class Status(enum.IntEnum):
     ONE_SIDED_PAIRS = 8
     SHIFTED_POOL = 9
     COARSE_QUADRATURE = 10
+    UNSETTLED = 11
+    OUTLYING_LABEL = 12
 
     INVALID_INPUT = 100
     NOT_CONVERGED = 101
@@ -90,6 +92,14 @@ _MESSAGES = {
     Status.COARSE_QUADRATURE: (
         "The posterior has detail finer than the quadrature's nodes, so its summaries may miss "
         "the stated tolerance."
+    ),
+    Status.UNSETTLED: (
+        "The fit or its messages were still moving at the last step, so the results are rough. "
+        "Hold them against NUTS with `rankrefine check`."
+    ),
+    Status.OUTLYING_LABEL: (
+        "The value is so far from what everything else says of its item that it was taken for a "
+        "blunder, and left out of the fit. Check its digits and its unit."
     ),
     Status.INVALID_INPUT: (
         "An input is out of range. Predictions and compared references must be finite, std and "

@@ -2,23 +2,18 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit
 
 from rankrefine_jax._data.frames import Frame
 from rankrefine_jax._data.messages import InputError, counted
-from rankrefine_jax._data.study import Pairs, Study
-from rankrefine_jax._models.calibrated.model import Calibration
 from rankrefine_jax._plots import canvas
 from rankrefine_jax._plots.canvas import Axes
 from rankrefine_jax._plots.subject import Subject
-from rankrefine_jax._workflows.calibrated.fit import Fit
-from rankrefine_jax._workflows.calibrated.repeats import pair_weights
+from rankrefine_jax._workflows.calibrated.report import pair_weights
+from rankrefine_jax._workflows.calibrated.solution import left_wins
 
 _MOST_BINS, _FEWEST_IN_BIN, _MOST_MODELLED = 10, 15, 8192
-_EVEN = (np.arange(64) + 0.5) / 64
 _Z_95 = 1.96
 
 
@@ -91,45 +86,14 @@ def _fitted_curve(
 
     rows = np.random.default_rng(0).permutation(rows)[:_MOST_MODELLED]
     rows = rows[np.argsort(np.abs(signed[rows]))]
-    pairs = subject.study.pairs
-    chosen = Pairs(pairs.left[rows], pairs.right[rows], pairs.outcome[rows], pairs.judge[rows])
-    left_wins = _left_wins(subject.fit, subject.study, chosen)
-    right = np.where(signed[rows] > 0, left_wins, 1 - left_wins)
-    # The model works on normal scores, so one gap in label units has no single accuracy:
+    pairs, values = subject.study.pairs, subject.study.reference_value
+    judges = subject.fit.judge_codes(subject.study)[pairs.judge[rows]]
+    wins = left_wins(subject.fit, values[pairs.left[rows]], values[pairs.right[rows]], judges)
+    right = np.where(signed[rows] > 0, wins, 1 - wins)
+    # The model works on warped labels, so one gap in label units has no single accuracy:
     # average over the pairs whose gap is near it.
     ranks = (np.arange(len(rows)) + 0.5) / len(rows)
     distance = np.square((np.linspace(0, 1, 60)[:, None] - ranks) / 0.04)
     kernel = np.exp((distance.min(axis=1, keepdims=True) - distance) / 2)
     kernel /= kernel.sum(axis=1, keepdims=True)
     return kernel @ np.abs(signed[rows]), kernel @ right, "Fitted (calibrated)"
-
-
-def _left_wins(fit: Fit, study: Study, pairs: Pairs) -> np.ndarray:
-    """The model's chance for each pair, with each of its references in turn as the query."""
-    known = study.reference_prediction
-    predicted = np.full(study.n_references, np.nan) if known is None else fit.scaled(known)
-    items = np.stack([pairs.left, pairs.right])
-    values, judges = fit.scaled(study.reference_value), fit.judge_codes(study)[pairs.judge]
-    return np.asarray(_chances(fit.model, values[items], predicted[items], judges), float)
-
-
-@jax.jit
-def _chances(
-    model: Calibration, values: jax.Array, predicted: jax.Array, judges: jax.Array
-) -> jax.Array:
-    opinion, habits = model.opinion, model.judges.select(judges)
-    position = model.scale.locate(values)
-    standing = jnp.where(jnp.isnan(predicted), 0, model.regressor.standing(predicted))
-
-    def wins(item: int, side: float) -> jax.Array:
-        curve = habits.curve(jnp.asarray(side))
-        centre = opinion.centre(position[item], standing[item])
-
-        def given(perceived: jax.Array) -> jax.Array:
-            return curve.win_probability(perceived - position[1 - item])
-
-        usual = jax.vmap(lambda error: given(centre + opinion.std * error))(ndtri(_EVEN))
-        blunder = jax.vmap(given)(opinion.range * logit(_EVEN))
-        return ((1 - opinion.blunder) * usual + opinion.blunder * blunder).mean(axis=0)
-
-    return (wins(0, 1.0) + 1 - wins(1, -1.0)) / 2

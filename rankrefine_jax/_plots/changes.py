@@ -4,7 +4,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rankrefine_jax._data.frames import Frame
+from rankrefine_jax._data.frames import Frame, table_of
 from rankrefine_jax._data.messages import InputError, counted, quote_all
 from rankrefine_jax._plots import canvas
 from rankrefine_jax._plots.canvas import Axes
@@ -20,7 +20,8 @@ def before_after(result: Frame, *, truth: ArrayLike | None = None, ax: Axes | No
 
     Args:
         result: what `refine_table` returned. Past 5,000 rows, a seeded sample is drawn.
-        truth: the true values, in the order of the result's rows, with NaN where unknown.
+        truth: the true values, in the order of the result's rows, with NaN where unknown. A
+            table of `id` and `value`, or a pandas Series with ids for its index, is matched by id.
         ax: the axes to draw on. By default, those of a new figure.
 
     >>> import polars as pl
@@ -33,7 +34,8 @@ def before_after(result: Frame, *, truth: ArrayLike | None = None, ax: Axes | No
     if missing := [name for name in _COLUMNS if name not in frame.columns]:
         raise InputError(f"result lacks {quote_all(missing)}. Pass what refine_table returned.")
     columns = {name: frame[name].cast(nw.Float64).to_numpy() for name in _COLUMNS}
-    return draw(columns, None if truth is None else as_truth(truth, len(frame)), ax)
+    ids = table_of(result, "result") if "id" in frame.columns else None
+    return draw(columns, None if truth is None else as_truth(truth, ids, len(frame)), ax)
 
 
 def draw(columns: Columns, truth: np.ndarray | None, ax: Axes | None) -> Axes:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,15 +12,12 @@ from scipy.stats import norm
 
 from rankrefine_jax._data.frames import Frame, cell_text
 from rankrefine_jax._data.messages import InputError, counted, quote
-from rankrefine_jax._data.study import Study, subset
+from rankrefine_jax._data.study import Links, Study, subset
 from rankrefine_jax._numerics import likelihood
 from rankrefine_jax._plots import canvas
 from rankrefine_jax._plots.canvas import Axes
 from rankrefine_jax._plots.subject import Subject, quietly
-from rankrefine_jax._workflows.batches import batches
-from rankrefine_jax._workflows.calibrated.estimates import estimate
-from rankrefine_jax._workflows.calibrated.held_out import without_answers
-from rankrefine_jax._workflows.calibrated.report import without_regressor
+from rankrefine_jax._workflows.calibrated.solution import solve, without_regressor
 from rankrefine_jax._workflows.paper.methods import reference_prior
 from rankrefine_jax._workflows.paper.settings import choose_std
 from rankrefine_jax._workflows.refining import refine_study
@@ -80,11 +76,11 @@ def draw(
     assert one.query_ids is not None
     name = quote(one.query_ids[0])
     std = one.std if subject.options.std is None else subject.options.std
-    if std == 0:
+    if std == 0 and (not subject.is_calibrated or subject.fit.is_version_1):
         raise InputError(f"The query {name} has std 0, so it has no curves to draw.")
-    curves = _calibrated(subject, one) if subject.is_calibrated else _paper(subject, one)
+    curves = _calibrated(subject, index, one) if subject.is_calibrated else _paper(subject, one)
     if samples is True:
-        samples = _sample(subject, one)
+        samples = _sample(subject, index)
 
     ax = canvas.axes(ax)
     peak = max(density.max() for _, density in curves[:3])
@@ -134,12 +130,13 @@ def _only(study: Study, index: int) -> Study:
         std=None if study.std is None else study.std[[index]],
         query_ids=None if study.query_ids is None else study.query_ids[[index]],
         comparisons=replace(own, query=0 * own.query),
+        others=Links.of(),
     )
 
 
 def _window(one: Study, *ends: float) -> tuple[float, float]:
     """A range that holds these labels, the prediction, and the references near them."""
-    low, high = min(*ends, one.prediction[0]), max(*ends, one.prediction[0])
+    low, high = np.nanmin([*ends, *one.prediction]), np.nanmax([*ends, *one.prediction])
     met = one.reference_value[one.comparisons.reference]
     near = met[(met > low - (high - low) / 2) & (met < high + (high - low) / 2)]
     low, high = near.min(initial=low), near.max(initial=high)
@@ -147,18 +144,17 @@ def _window(one: Study, *ends: float) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def _calibrated(subject: Subject, one: Study) -> Curves:
-    fit, level = subject.fit, subject.options.level
-    typical = np.array([fit.origin + fit.unit * float(fit.model.regressor.pivot)])
-    prior, ranking, both = (
-        estimate(fit, without_answers(one), _LEVELS).quantiles[0],
-        estimate(
-            without_regressor(fit), replace(one, prediction=typical, std=None), _LEVELS
-        ).quantiles[0],
-        estimate(fit, one, _LEVELS).quantiles[0],
+def _calibrated(subject: Subject, index: int, one: Study) -> Curves:
+    fit, study, level = subject.fit, subject.study, subject.options.level
+    others = subset(study.links, (study.links.left != index) & (study.links.right != index))
+    solutions = (
+        solve(fit, study.with_links(others)),
+        without_regressor(fit, study, index),
+        solve(fit, study),
     )
+    prior, ranking, both = (solution.only(index).quantiles(_LEVELS)[0] for solution in solutions)
     levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])
-    refined, lower, upper = estimate(fit, one, levels).quantiles[0]
+    refined, lower, upper = solutions[-1].only(index).quantiles(levels)[0]
     ends = np.interp([0.05, 0.95], _LEVELS, prior), np.interp([0.01, 0.99], _LEVELS, both)
     low, high = _window(one, lower, upper, *np.ravel(ends))
 
@@ -205,11 +201,10 @@ def _paper(subject: Subject, one: Study) -> Curves:
     )
 
 
-def _sample(subject: Subject, one: Study) -> np.ndarray:
+def _sample(subject: Subject, index: int) -> np.ndarray:
     """The draws that `rankrefine check` would make."""
-    from rankrefine_jax._workflows.checking import CHECKERS
+    from rankrefine_jax._workflows.checking import sampled
 
     with quietly():
-        checker = CHECKERS[subject.options.method](one, subject.fitted_options)
-        check, origin, scale = checker(jax.random.key(0), next(batches(one.counts, max_rows=1)))
-    return np.ravel(origin)[0] + scale * np.asarray(check.samples, float)[..., 0]
+        check, origin, scale = sampled(subject.study, subject.fitted_options, np.array([index]), 0)
+    return origin[0] + scale * np.asarray(check.samples, float)[..., 0]

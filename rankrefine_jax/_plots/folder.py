@@ -61,7 +61,7 @@ def write(folder: Path, subject: Subject, result: Columns) -> None:
 
 
 def _moved_most(result: Columns) -> int:
-    moved = np.abs(result["refined"] - result["prediction"])
+    moved = np.abs(result["refined"] - np.nan_to_num(result["prediction"]))
     if not np.isfinite(moved).any():
         raise InputError("There is no refined query to draw.")
     # A query that has comparisons comes before any that has none.

@@ -14,7 +14,7 @@ from rankrefine_jax._plots import canvas
 from rankrefine_jax._plots.canvas import Axes
 from rankrefine_jax._plots.subject import Subject, as_truth, quietly
 from rankrefine_jax._workflows.calibrated import held_out
-from rankrefine_jax._workflows.calibrated.estimates import estimate
+from rankrefine_jax._workflows.calibrated.solution import solve
 from rankrefine_jax._workflows.options import Options
 from rankrefine_jax._workflows.paper.settings import choose_std
 from rankrefine_jax._workflows.refining import refine_study
@@ -38,15 +38,15 @@ def coverage(
 
     Args:
         predictions, references, comparisons: the tables of `refine_table`.
-        truth: the queries' true values, in the order of the predictions' rows, with NaN where
-            unknown. Without it the references stand in: a fifth at a time is held out, and
+        truth: the queries' true values, as for `before_after`.
+            Without it the references stand in: a fifth at a time is held out, and
             refined by the method as fitted on the rest, even if a `calibration` is given.
         ax: the axes to draw on. By default, those of a new figure.
         **options: those of `refine_table`. The method `"projection"` has no intervals.
     """
     subject, inputs = Subject.from_frames(predictions, references, comparisons, options)
     if truth is not None:
-        truth = as_truth(truth, subject.study.n_queries)[inputs.query_rows]
+        truth = as_truth(truth, inputs.predictions, subject.study.n_queries)[inputs.query_rows]
     return draw(subject, truth, ax)
 
 
@@ -62,7 +62,7 @@ def draw(subject: Subject, truth: np.ndarray | None, ax: Axes | None) -> Axes:
     else:
         noun, before = "query", _regressor(study, options)
         after = (
-            estimate(subject.fit, study, _ENDS).quantiles
+            solve(subject.fit, study).quantiles(_ENDS)[: study.n_queries]
             if subject.is_calibrated
             else _normal(study, options)
         )
@@ -108,11 +108,7 @@ def _held_out(subject: Subject) -> tuple[np.ndarray, np.ndarray]:
         if not subject.is_calibrated:
             after[rows] = _normal(part, options)
     if subject.is_calibrated:
-        study = held_out.without_group_memory(study)
-        folds = held_out.cross_fit(study)
-        factor = held_out.widening_for_new_groups(study, folds)
-        for rows, part, fit in folds:
-            after[rows] = estimate(held_out.widened(fit, factor), part, _ENDS).quantiles
+        after = held_out.quantiles(study, _ENDS)
     return before, after
 
 

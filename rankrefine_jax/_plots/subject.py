@@ -7,20 +7,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
-from numpy.typing import ArrayLike
+import polars as pl
 
-from rankrefine_jax._data.frames import Frame, from_frames
+from rankrefine_jax._data.frames import Frame, cell_text, from_frames, table_of
 from rankrefine_jax._data.inputs import Inputs
 from rankrefine_jax._data.messages import DataWarning, InputError, logger
 from rankrefine_jax._data.study import Study
+from rankrefine_jax._data.table import Table
 from rankrefine_jax._workflows.calibrated.fit import Fit
-from rankrefine_jax._workflows.calibrated.method import choose_fit, with_std
+from rankrefine_jax._workflows.calibrated.method import choose_fit
+from rankrefine_jax._workflows.evaluating import matched
+from rankrefine_jax._workflows.gathering import study_of
 from rankrefine_jax._workflows.options import Options
-from rankrefine_jax._workflows.paper.methods import Columns
 from rankrefine_jax._workflows.paper.settings import choose_temperature
-from rankrefine_jax._workflows.refining import refine_study
-from rankrefine_jax._workflows.scores import study_of
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,11 @@ class Subject:
     options: Options
 
     @classmethod
-    def of(cls, study: Study, options: Options) -> Self:
-        is_calibrated = options.method == "calibrated"
-        return cls(with_std(study, options.std) if is_calibrated else study, options)
-
-    @classmethod
     def from_frames(
         cls, predictions: Frame, references: Frame, comparisons: Frame, options: dict[str, Any]
     ) -> tuple[Self, Inputs]:
         checked, inputs = Options(**options), from_frames(predictions, references, comparisons)
-        return cls.of(study_of(inputs, checked.score), checked), inputs
+        return cls(study_of(inputs, checked), checked), inputs
 
     @property
     def is_calibrated(self) -> bool:
@@ -55,12 +51,10 @@ class Subject:
     @property
     def fitted_options(self) -> Options:
         """The options, with the fit as their calibration."""
-        return replace(self.options, calibration=self.fit) if self.is_calibrated else self.options
-
-    def refine(self) -> Columns:
-        """The result of `refine_study`, under the fit that the figures show."""
-        return refine_study(
-            self.study, self.fitted_options if self.study.n_queries else self.options
+        return (
+            replace(self.options, calibration=self.fit, bounds=None)
+            if self.is_calibrated
+            else self.options
         )
 
 
@@ -75,7 +69,16 @@ def quietly() -> Iterator[None]:
         logger.disabled = was_disabled
 
 
-def as_truth(truth: ArrayLike, count: int) -> np.ndarray:
+def as_truth(truth: Any, ids: Table | None, count: int) -> np.ndarray:
+    """One value for each row. Whatever has ids of its own is matched by them."""
+    series = nw.from_native(truth, series_only=True, pass_through=True)
+    index = nw.maybe_get_index(series) if isinstance(series, nw.Series) else None
+    # An index of 0, 1, 2 and so on is only pandas' default, unless it is named.
+    if ids and index is not None and (index.name or not np.array_equal(index, np.arange(count))):
+        labels = pl.Series(map(cell_text, index), dtype=pl.String)
+        truth = pl.DataFrame({"id": labels, "value": np.asarray(truth, float)})
+    if ids and hasattr(truth, "columns"):
+        truth = matched(ids, table_of(truth, "truth"))
     values = np.asarray(truth, float)
     if values.shape != (count,):
         raise InputError(
@@ -83,5 +86,7 @@ def as_truth(truth: ArrayLike, count: int) -> np.ndarray:
             "in the order of their rows, with NaN where it is unknown."
         )
     if not np.isfinite(values).any():
-        raise InputError("truth holds no known value. Leave it out.")
+        raise InputError(
+            "truth holds no known value for any of these ids. Check its ids or its index."
+        )
     return values

@@ -16,7 +16,7 @@ from sklearn.utils import _safe_indexing, get_tags, indexable
 
 from rankrefine_jax._data.messages import warn
 from rankrefine_jax._regressors.ensembles import FORESTS, forest_estimate
-from rankrefine_jax._regressors.tables import Estimate, Tables, as_labels, as_values, make_tables
+from rankrefine_jax._regressors.tables import MeanAndStd, Tables, as_labels, as_values, make_tables
 
 
 def from_cross_validation(
@@ -79,9 +79,9 @@ def from_cross_validation(
         prediction[left_out] = fold.prediction
         std[left_out] = np.nan if fold.std is None else fold.std
     if queries.std is None or np.isnan(std).any():
-        queries, references = Estimate(queries.prediction), Estimate(prediction)
+        queries, references = MeanAndStd(queries.prediction), MeanAndStd(prediction)
     else:
-        references = Estimate(prediction, std)
+        references = MeanAndStd(prediction, std)
     return make_tables(
         queries,
         references,
@@ -145,7 +145,7 @@ def _needs_values(transformer: Any) -> bool:
     return False
 
 
-def _estimate(fitted: Any, features: Any) -> Estimate:
+def _estimate(fitted: Any, features: Any) -> MeanAndStd:
     if isinstance(fitted, Pipeline):
         # A slice of the pipeline would take a last step that keeps no state for an unfitted one.
         for _, step in fitted.steps[:-1]:
@@ -157,5 +157,5 @@ def _estimate(fitted: Any, features: Any) -> Estimate:
     if "return_std" in signature(fitted.predict).parameters:
         prediction, std = fitted.predict(features, return_std=True)
         # DummyRegressor answers with zeros, which would claim that it is never wrong.
-        return Estimate(np.ravel(prediction), np.ravel(std) if np.any(std) else None)
-    return Estimate(np.ravel(fitted.predict(features)))
+        return MeanAndStd(np.ravel(prediction), np.ravel(std) if np.any(std) else None)
+    return MeanAndStd(np.ravel(fitted.predict(features)))

@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import has_fit_parameter, validate_data
 
-from rankrefine_jax._regressors.tables import Estimate, Tables, as_values, make_tables
+from rankrefine_jax._regressors.tables import MeanAndStd, Tables, as_values, make_tables
 
 FORESTS = (RandomForestRegressor, ExtraTreesRegressor, BaggingRegressor)
 
@@ -165,13 +165,13 @@ def from_ensemble(
     )
 
 
-def forest_estimate(forest: Any, features: Any) -> Estimate:
+def forest_estimate(forest: Any, features: Any) -> MeanAndStd:
     """The mean and spread of all the members of a fitted forest."""
     predictions = _member_predictions(forest, _as_matrix(forest, features))
     return _moments(predictions, repeat(True, len(forest.estimators_)))
 
 
-def _moments(predictions: Iterable[NDArray[Any]], counted: Iterable[Any]) -> Estimate:
+def _moments(predictions: Iterable[NDArray[Any]], counted: Iterable[Any]) -> MeanAndStd:
     """Welford's running mean and variance, so that only one member is in memory at a time."""
     count: Any = 0
     mean: Any = np.float64(0)
@@ -181,7 +181,7 @@ def _moments(predictions: Iterable[NDArray[Any]], counted: Iterable[Any]) -> Est
         step = np.where(counts, prediction - mean, 0.0)
         mean = mean + step / np.maximum(count, 1)
         squares = squares + step**2 * (1 - 1 / np.maximum(count, 1))
-    return Estimate(mean, np.sqrt(squares / (count - 1)) if np.min(count) > 1 else None)
+    return MeanAndStd(mean, np.sqrt(squares / (count - 1)) if np.min(count) > 1 else None)
 
 
 def _require_a_member_each(has_member: NDArray[np.bool_], remedy: str) -> None:

@@ -8,7 +8,7 @@ from scipy.linalg import cho_solve
 from sklearn.base import clone
 from sklearn.gaussian_process import GaussianProcessRegressor
 
-from rankrefine_jax._regressors.tables import Estimate, Tables, as_values, make_tables
+from rankrefine_jax._regressors.tables import MeanAndStd, Tables, as_values, make_tables
 
 
 def from_gaussian_process(
@@ -63,7 +63,7 @@ def from_gaussian_process(
             "Pass its training rows, or pass it unfitted."
         )
     return make_tables(
-        Estimate(*process.predict(query_features, return_std=True)),
+        MeanAndStd(*process.predict(query_features, return_std=True)),
         _leave_one_out(process, known),
         known,
         query_ids=query_ids,
@@ -83,7 +83,7 @@ def _was_trained_on(process: Any, features: Any, values: NDArray[np.float64]) ->
     )
 
 
-def _leave_one_out(process: Any, values: NDArray[np.float64]) -> Estimate:
+def _leave_one_out(process: Any, values: NDArray[np.float64]) -> MeanAndStd:
     n = len(values)
     precision = cho_solve((process.L_, True), np.eye(n))
     diagonal = np.diag(precision)
@@ -95,4 +95,4 @@ def _leave_one_out(process: Any, values: NDArray[np.float64]) -> Estimate:
         residual = precision @ centred - shift * precision.sum(axis=1)
         scale = (centred @ centred - centred**2) / (n - 1) - shift**2
     variance = scale * (1 / diagonal - process.alpha)
-    return Estimate(values - residual / diagonal, np.sqrt(np.maximum(variance, 0.0)))
+    return MeanAndStd(values - residual / diagonal, np.sqrt(np.maximum(variance, 0.0)))

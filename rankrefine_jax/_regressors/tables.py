@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 
-class Estimate(NamedTuple):
+class MeanAndStd(NamedTuple):
     """A prediction for each item, with a spread if the regressor has one."""
 
     prediction: NDArray[np.float64]
@@ -47,8 +47,8 @@ def as_labels(name: str, labels: ArrayLike, count: int) -> list[Any]:
 
 
 def make_tables(
-    queries: Estimate,
-    references: Estimate | None,
+    queries: MeanAndStd,
+    references: MeanAndStd | None,
     values: NDArray[np.float64],
     *,
     query_ids: ArrayLike | None,
@@ -84,7 +84,7 @@ def make_tables(
     )
 
 
-def _columns(estimate: Estimate | None) -> dict[str, Any]:
+def _columns(estimate: MeanAndStd | None) -> dict[str, Any]:
     if estimate is None:
         return {}
     return {name: column for name, column in estimate._asdict().items() if column is not None}

@@ -1,9 +1,10 @@
 """The methods' names, and the options that each of them takes."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, fields
-from numbers import Real
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
+from typing import Any
 
 from rankrefine_jax._data.messages import InputError, option, quote_all
 
@@ -11,7 +12,7 @@ _INTERVAL = {"level", "std", "score", "threshold", "top", "lower_is_better"}
 _TEMPERATURE = {"temperature", "temperature_from"}
 
 METHOD_OPTIONS = {
-    "calibrated": _INTERVAL | {"calibration"},
+    "calibrated": _INTERVAL | {"calibration", "groups", "bounds"},
     "gated": _INTERVAL | _TEMPERATURE | {"accuracy", "gamma", "unit"},
     "temp": _INTERVAL | _TEMPERATURE,
     "mle": _INTERVAL,
@@ -43,7 +44,9 @@ class Options:
     threshold: float | None = None
     top: int | None = None
     lower_is_better: bool = False
-    score: str | None = None
+    score: Any = None  # any of the names of columns, as a tuple once checked
+    groups: Any = None  # the same; `None` for the column `group`, if there is one
+    bounds: Any = None
     std: float | None = None
     temperature: float | None = None
     temperature_from: str | None = None
@@ -58,8 +61,18 @@ class Options:
             )
         for field in fields(self)[1:]:
             value = getattr(self, field.name)
-            if value != field.default:
+            if value is not None and (field.default is None or value != field.default):
                 self._check(field.name, value)
+        for name in ("score", "groups"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, _column_names(name, getattr(self, name)))
+        if self.bounds is not None:
+            object.__setattr__(self, "bounds", _bounds(self.bounds))
+            if self.calibration is not None:
+                raise InputError(
+                    f"{option('bounds')} belongs to a fit, and the calibration has its own. "
+                    "Leave one of them out."
+                )
         if self.top is not None:
             object.__setattr__(self, "top", int(self.top))
         if self.lower_is_better and self.top is None and self.threshold is None:
@@ -78,6 +91,13 @@ class Options:
                 "a temperature that is given is not fitted."
             )
 
+    def with_group(self, name: str, *, has_default: bool) -> "Options":
+        """With this column among the groups, beside the column `group` if that is the default."""
+        if self.calibration is not None:
+            return self
+        groups = ("group",) * has_default if self.groups is None else self.groups
+        return replace(self, groups=tuple(dict.fromkeys([*groups, name])))
+
     def _check(self, name: str, value: object) -> None:
         if name not in METHOD_OPTIONS[self.method]:
             takers = [method for method, names in METHOD_OPTIONS.items() if name in names]
@@ -90,3 +110,34 @@ class Options:
             number = float(value) if isinstance(value, Real) else math.nan
             if not (math.isfinite(number) and holds(number)):
                 raise InputError(f"{option(name)} must be a number {rule}, not {value!r}.")
+
+
+def check_counts(**counts: object) -> None:
+    for name, number in counts.items():
+        if not isinstance(number, Integral) or int(number) < 0:
+            raise InputError(f"{option(name)} must be a whole number from 0, not {number!r}.")
+
+
+def _column_names(name: str, given: Any) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(column, str) for column in names):
+        raise InputError(f"{option(name)} takes the names of columns, not {given!r}.")
+    if len({column.casefold() for column in names}) < len(names):
+        raise InputError(f"{option(name)} names a column twice: {quote_all(names)}.")
+    return names
+
+
+def _bounds(given: Any) -> tuple[float | None, float | None]:
+    try:
+        low, high = (
+            far if end is None else float(end)
+            for end, far in zip(given, (-math.inf, math.inf), strict=True)
+        )
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if isinstance(given, str) or not low < high:
+        raise InputError(
+            f"{option('bounds')} must be a low and a higher number, of which either may be left "
+            f"open, not {given!r}."
+        )
+    return (low if math.isfinite(low) else None), (high if math.isfinite(high) else None)

@@ -1,5 +1,7 @@
 """The chance that each query passes a threshold, or is among the best of them all."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.special import ndtr
 
@@ -12,33 +14,30 @@ LEVELS = ndtr(SCORES)
 _SIMULATED_VALUES = 4_000_000
 
 
-def columns(
-    options: Options, prob_above: np.ndarray, quantiles: np.ndarray
-) -> dict[str, np.ndarray]:
-    """The result's columns for `threshold` and `top`, where they were asked for."""
-    added = {}
+def normal_columns(options: Options, mean: np.ndarray, std: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns for `threshold` and `top`, for a method whose posterior is taken to be normal."""
+    added, lower = {}, options.lower_is_better
     if options.threshold is not None:
-        lower = options.lower_is_better
-        added["prob_below" if lower else "prob_above"] = 1 - prob_above if lower else prob_above
+        excess = mean - options.threshold
+        if_certain = excess >= 0 if lower else excess > 0
+        above = np.where(std == 0, if_certain, ndtr(excess / np.where(std == 0, 1, std)))
+        added["prob_below" if lower else "prob_above"] = 1 - above if lower else above
     if options.top:
-        added["prob_top"] = prob_top(quantiles, options.top, options.lower_is_better)
+        added["prob_top"] = prob_top(mean[:, None] + std[:, None] * SCORES, options.top, lower)
     return added
 
 
-def normal_columns(options: Options, mean: np.ndarray, std: np.ndarray) -> dict[str, np.ndarray]:
-    """The same for the methods whose posterior is taken to be normal."""
-    excess = mean - (options.threshold or 0.0)
-    if_certain = excess >= 0 if options.lower_is_better else excess > 0
-    above = np.where(std == 0, if_certain, ndtr(excess / np.where(std == 0, 1, std)))
-    return columns(
-        options, above, mean[:, None] + std[:, None] * SCORES[: 33 if options.top else 0]
-    )
-
-
-def prob_top(quantiles: np.ndarray, top: int, lower_is_better: bool) -> np.ndarray:
+def prob_top(
+    quantiles: np.ndarray,
+    top: int,
+    lower_is_better: bool,
+    shared: Iterator[np.ndarray] | None = None,
+    own_std: np.ndarray | None = None,
+) -> np.ndarray:
     """Simulate all the other queries, and integrate each one's own chance to beat the last place.
 
-    The queries count as independent. One whose posterior is NaN takes no part.
+    A query's normal score is a draw from `shared` plus noise of `own_std`. Without them the queries
+    are independent. One whose posterior is NaN takes no part.
     """
     is_known = np.isfinite(quantiles).all(axis=1)
     merit = _merit(quantiles[is_known], lower_is_better)
@@ -46,12 +45,14 @@ def prob_top(quantiles: np.ndarray, top: int, lower_is_better: bool) -> np.ndarr
     if top >= len(merit):
         return chances
     rng, total = np.random.default_rng(0), np.zeros(len(merit))
+    own = 1.0 if own_std is None else own_std[is_known]
     rounds = int(np.clip(_SIMULATED_VALUES // len(merit), 16, 4000))
     for _ in range(rounds):
-        drawn = at_scores(merit, rng.standard_normal(len(merit)))
+        centre = 0.0 if shared is None else next(shared)[is_known]
+        drawn = at_scores(merit, centre + own * rng.standard_normal(len(merit)))
         first_out, last_in = np.partition(drawn, (-top - 1, -top))[[-top - 1, -top]]
         rival = np.where(drawn > first_out, float(first_out), float(last_in))
-        total += _above(merit, rival)
+        total += ndtr((centre - _score_of(merit, rival)) / own)
     chances[is_known] = total / rounds
     return chances
 
@@ -62,7 +63,7 @@ def top_boundary(quantiles: np.ndarray, top: int, lower_is_better: bool) -> floa
     low, high = merit.min(), merit.max()
     for _ in range(50):
         middle = (low + high) / 2
-        is_crowded = _above(merit, np.full(len(merit), middle)).sum() > top
+        is_crowded = ndtr(-_score_of(merit, np.full(len(merit), middle))).sum() > top
         low, high = (middle, high) if is_crowded else (low, middle)
     # At a tie, the side that keeps the tied queries in the running.
     boundary = low - 1e-5 * np.ptp(merit[:, len(SCORES) // 2])
@@ -83,8 +84,8 @@ def _merit(quantiles: np.ndarray, lower_is_better: bool) -> np.ndarray:
     return merit + 1e-14 * (np.abs(merit).max(initial=0) or 1) * SCORES
 
 
-def _above(merit: np.ndarray, bar: np.ndarray) -> np.ndarray:
+def _score_of(merit: np.ndarray, bar: np.ndarray) -> np.ndarray:
     below = np.clip(np.count_nonzero(merit < bar[:, None], axis=1) - 1, 0, len(SCORES) - 2)
     start, end = (merit[np.arange(len(merit)), below + step] for step in (0, 1))
     share = (bar - start) / np.maximum(end - start, 1e-300)
-    return ndtr(-(SCORES[below] + np.clip(share, -50, 50) * (SCORES[1] - SCORES[0])))
+    return SCORES[below] + np.clip(share, -50, 50) * (SCORES[1] - SCORES[0])

@@ -1,6 +1,6 @@
 """`refine_table`: three tables in, one row per query out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,10 +10,10 @@ from rankrefine_jax._data.study import Study
 from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows import picking
 from rankrefine_jax._workflows.calibrated.method import calibrated
+from rankrefine_jax._workflows.gathering import study_of
 from rankrefine_jax._workflows.options import Options
 from rankrefine_jax._workflows.paper import methods as paper
 from rankrefine_jax._workflows.paper.methods import Columns
-from rankrefine_jax._workflows.scores import study_of
 
 # A method returns the columns below and `status`, as `Status` codes. Any others come last.
 _ESTIMATES = ("refined", "refined_std", "lower", "upper")
@@ -39,7 +39,7 @@ def refine_table(
     threshold: float | None = None,
     top: int | None = None,
     lower_is_better: bool = False,
-    score: str | None = None,
+    score: str | Sequence[str] | None = None,
     std: float | None = None,
     temperature: float | None = None,
     temperature_from: str | None = None,
@@ -57,8 +57,8 @@ def refine_table(
         references: the items of known value: `id`, `value` and optionally an out-of-sample
             `prediction`, `std` and `group`.
         comparisons: `left`, `right`, `outcome` (1 where left is greater) and optionally `judge`.
-            Each row holds a query and a reference, in either order, or two references, which
-            measure the judge. None stands for no comparisons.
+            Each row holds any two items, though only `calibrated` uses two queries. None stands
+            for no comparisons.
         method: `"calibrated"`; `"gated"`, the paper's final method, or its variants `"temp"`,
             `"mle"` and `"map"`; or the baselines `"rankrefine"` and `"projection"`.
         calibration: for `calibrated`, what `calibrate_table` returned or the path of a saved one.
@@ -67,8 +67,8 @@ def refine_table(
         threshold: adds the column `prob_above`, the probability of a value above it.
         top: adds the column `prob_top`, the probability of being among the best `top` queries.
         lower_is_better: the best are the smallest, and `threshold` adds `prob_below` instead.
-        score: a column of both `predictions` and `references` in which a judge scores each item.
-            It stands in for the comparisons, or adds to them.
+        score: one or more columns of both `predictions` and `references` in which a judge scores
+            each item. They stand in for the comparisons, or add to them.
         std: one standard deviation for all the predictions. By default it is the column `std`,
             or else it comes from the errors of the references' predictions.
         temperature: for `gated` and `temp`, in label units, in place of the fitted one.
@@ -118,32 +118,54 @@ def refine_table(
         unit=unit,
     )
     inputs = from_frames(predictions, references, comparisons)
-    return query_frame(predictions, inputs, refine_study(study_of(inputs, score), options))
+    return query_frame(predictions, inputs, refine_study(study_of(inputs, options), options))
 
 
 def refine_study(study: Study, options: Options) -> Columns:
     """The result's columns, but for `id`, in the study's order of queries."""
-    logger.info(
-        "%s, %s, %s of a query and %s.",
-        counted(study.n_queries, "query"),
-        counted(study.n_references, "reference"),
-        counted(len(study.comparisons), "comparison"),
-        counted(len(study.pairs), "reference pair"),
-    )
+    announce(study)
     if study.n_queries:
         columns = _METHODS[options.method](study, options)
     else:
         columns = dict.fromkeys([*_ESTIMATES, "status"], np.empty(0))
     if options.method != "calibrated" or not study.n_queries:
         columns |= picking.normal_columns(options, columns["refined"], columns["refined_std"])
-    if not len(study.comparisons):
+    first = {name: columns.pop(name) for name in _ESTIMATES}
+    first |= {"n_comparisons": columns.pop("n_comparisons", study.counts)}
+    first |= {"status": columns.pop("status")}
+    return with_status_words({"prediction": study.prediction} | first | columns, study)
+
+
+def announce(study: Study) -> None:
+    of_queries = int(np.sum(np.minimum(study.links.left, study.links.right) < study.n_queries))
+    logger.info(
+        "%s, %s, %s of a query and %s.",
+        counted(study.n_queries, "query"),
+        counted(study.n_references, "reference"),
+        counted(of_queries, "comparison"),
+        counted(len(study.links) - of_queries, "reference pair"),
+    )
+    if not of_queries and not study.scores:
         warn("No query is compared with a reference, so the judge adds nothing to the results.")
+
+
+def with_status_words(columns: Columns, study: Study) -> Columns:
+    """The columns, with names for the status codes. Any rows past the queries are references."""
+    words = np.full(len(columns["status"]), "reference", object)
+    words[: study.n_queries] = _status_words(columns["status"][: study.n_queries])
+    return columns | {"status": words}
+
+
+def with_references(columns: Columns, study: Study) -> Columns:
+    """The queries' result, followed by a row for each reference."""
+    values, ends = study.reference_value, np.append(study.links.left, study.links.right)
+    counts = np.bincount(ends, minlength=study.n_queries + len(values))[study.n_queries :]
+    known = dict.fromkeys(("refined", "lower", "upper"), values) | {"refined_std": 0 * values}
+    known |= {"n_comparisons": counts, "status": np.full(len(values), "reference", object)}
     return {
-        "prediction": study.prediction,
-        **{name: columns.pop(name) for name in _ESTIMATES},
-        "n_comparisons": study.counts,
-        "status": _status_words(columns.pop("status")),
-        **columns,
+        name: study.of_items(x, known.get(name))
+        for name, x in columns.items()
+        if name != "prediction"
     }
 
 

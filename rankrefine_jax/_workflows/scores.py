@@ -1,20 +1,12 @@
-"""A judge that gives one score per item, read as the comparisons that the scores imply."""
+"""A score read as the comparisons that it implies, for the methods that take nothing else."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from rankrefine_jax._data.inputs import Inputs
 from rankrefine_jax._data.study import Comparisons, Pairs, Study
 
 _MOST_ANCHORS = 64
-
-
-def study_of(inputs: Inputs, score: str | None) -> Study:
-    """The tables' study, with the column `score` as one more judge if it is named."""
-    if score is None:
-        return inputs.study
-    return with_scores(inputs.study, inputs.numbers(score), f"score: {score}")
 
 
 def with_scores(study: Study, scores: np.ndarray, name: str) -> Study:
@@ -25,7 +17,7 @@ def with_scores(study: Study, scores: np.ndarray, name: str) -> Study:
     of_queries, of_references = np.split(scores, [study.n_queries])
     ranks = np.linspace(0, study.n_references - 1, min(study.n_references, _MOST_ANCHORS))
     anchors = np.argsort(of_references, kind="stable")[ranks.round().astype(int)]
-    is_alone = not (len(study.comparisons) or len(study.pairs))
+    is_alone = not len(study.links)
     judges = (name,) if is_alone else (*study.judges, name)
 
     def answers(own: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -39,10 +39,9 @@ def test_a_study_is_sorted_and_turned_towards_the_query(study_of):
             "outcome": [1.0, 0.25, 0.0],
             "judge": ["y", None, "x"],
         },
-        references=REFERENCES | {"group": ["m", None]},
     )
     assert (study.query_ids.tolist(), study.prediction.tolist()) == (["p", "q"], [2, 1])
-    assert (study.reference_value.tolist(), study.reference_group.tolist()) == ([4, 3], [0, 1])
+    assert study.reference_value.tolist() == [4, 3]
     assert study.judges == ("", "x", "y")
     assert {name: array.tolist() for name, array in vars(study.comparisons).items()} == {
         "query": [0, 1],

@@ -75,7 +75,7 @@ def test_no_pairs_give_an_empty_table(ask, pairs):
 
 @pytest.mark.parametrize(
     ("left", "right", "message"),
-    [("q0", "r99", "is no id"), ("r1", "r1", "also the left item"), ("q0", "q1", "is a query")],
+    [("q0", "r99", "is no id"), ("r1", "r1", "also the left item")],
 )
 def test_a_useless_pair_is_refused(ask, left, right, message):
     with pytest.raises(InputError, match=message):

@@ -56,6 +56,4 @@ def check(function, n):
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", DEVICES)
     case = sys.argv[1]
-    # In float32, two compilations of `posterior` round its std differently in the fourth digit.
-    jax.config.update("jax_enable_x64", case == "posterior")
     check(posterior() if case == "posterior" else refine, 8200 if case == "refine_large" else 1200)

@@ -113,10 +113,10 @@ def test_samples_are_drawn_as_a_density_and_an_id_stays_text(job, ax):
 
 
 def test_the_sampler_s_draws_return_to_label_units(job, ax, monkeypatch):
-    """With a stand-in for NUTS, which is slow to compile. The manual's example runs that."""
+    """With a stand-in for NUTS, which is slow to compile."""
     check = SimpleNamespace(samples=np.linspace(0, 1, 4000).reshape(4, -1, 1))
     scaled = checking.Scaled(check, np.array([3.0]), 2.0)
-    monkeypatch.setitem(checking.CHECKERS, "temp", lambda *_: lambda *_: scaled)
+    monkeypatch.setattr(checking, "sampled", lambda *_: scaled)
     rr.plots.query(*job[0], "item-60", samples=True, ax=ax, **TEMP)
     assert ax.patches[0].get_data().edges[[0, -1]] == pytest.approx([3, 5], abs=0.01)
 
@@ -176,13 +176,23 @@ def test_held_out_coverage_exposes_a_judge_who_is_trusted_too_far(job, ax):
     assert np.interp(0.9, *drawn(ax, "Refined")) < 0.6
 
 
+def test_truth_with_ids_is_matched_by_them():
+    result = pl.DataFrame(
+        {"id": ["a", "b"], "prediction": 0, "refined": [1, 5], "lower": 0, "upper": 9}
+    )
+    truth = pl.DataFrame({"id": ["b", "a"], "value": [5, 1]})
+    for given in (truth, truth.to_pandas().set_index("id")["value"]):
+        ax = rr.plots.before_after(result, truth=given, ax=Figure().subplots())
+        assert ax.get_legend_handles_labels()[1][-1] == "After: mean error 0"
+
+
 def test_what_cannot_be_drawn_is_refused(job, ax):
     tables, truth = job
     unpaired = *tables[:2], tables[2][1225:]
     for message, draw in {
         "'nobody' is no id": lambda: rr.plots.query(*tables, "nobody", ax=ax),
         "no posterior": lambda: rr.plots.query(*tables, "item-60", ax=ax, method="projection"),
-        "has std 0": lambda: rr.plots.query(*tables, "item-60", ax=ax, std=0),
+        "has std 0": lambda: rr.plots.query(*tables, "item-60", ax=ax, std=0, **TEMP),
         "no intervals": lambda: rr.plots.coverage(*tables, ax=ax, method="projection"),
         "each of the 100 queries": lambda: rr.plots.coverage(*tables, truth=truth[1:], ax=ax),
         "comparisons between them": lambda: rr.plots.coverage(*unpaired, ax=ax),
@@ -197,8 +207,10 @@ def test_the_command_fits_once_and_adds_four_figures(job, tmp_path, monkeypatch)
     plain = command(job[0], tmp_path)
     fit_study = mock.Mock(wraps=method.fit_study)
     monkeypatch.setattr(method, "fit_study", fit_study)
-    sampled = []  # The manual's example runs the calibrated sampler, which is slow to compile.
-    monkeypatch.setattr(curves, "_sample", lambda _, one: sampled.extend(one.query_ids) or [0, 1])
+    sampled = []  # The sampler is slow to compile, and the test of `check` runs it.
+    monkeypatch.setattr(
+        curves, "_sample", lambda x, at: sampled.append(x.study.query_ids[at]) or [0, 1]
+    )
     folder = tmp_path / "new" / "plots"
     result = command(job[0], tmp_path, "--plots", folder)
 

@@ -81,6 +81,14 @@ def of_commands(group):
         path = f"rankrefine {name}"
         required = sorted(option.opts[0] for option in command.params if option.required)
         yield f"{path}: requires ({', '.join(required)})"
+        # --items stands in for these two, which a released command line always gives.
+        replaced = (
+            {"--predictions", "--references"}
+            if "items" in (x.name for x in command.params)
+            else set()
+        )
+        if replaced:
+            yield f"{path}: requires ({', '.join(sorted({*required, *replaced}))})"
         hints = get_type_hints(inspect.unwrap(command.callback))
         for option in command.params:
             takes = (
@@ -89,6 +97,8 @@ def of_commands(group):
             default = "" if option.required else f", default {shown(option.default)}"
             for flag in (*option.opts, *option.secondary_opts):
                 yield f"{path} {flag}: {takes}{default}"
+                if flag in replaced:
+                    yield f"{path} {flag}: {takes}"
                 if option.multiple:  # It can still be given once.
                     yield f"{path} {flag}: {takes}, repeatable{default}"
 

@@ -103,3 +103,15 @@ def test_the_report_the_judges_and_the_status_are_as_saved(folder):
     for method, row in saved["held_out"].items():
         assert {name: getattr(report.held_out[method], name) for name in row} == row
     assert saved["verdict"] in str(report)
+
+
+def test_a_sample_of_version_2_gives_its_results():
+    """`fit_table(...).save` wrote it, for several judges, two scores and two groupings."""
+    folder = SAMPLES / "v2-sheet"
+    saved = pl.read_csv(folder / "refined.csv")
+    fit = rr.fit_table(
+        saved, pl.read_csv(folder / "comparisons.csv"), calibration=folder / "calibration.json"
+    )
+    is_query = saved["value"].is_null()
+    found, saved = fit.table(threshold=0.0).filter(is_query), saved.filter(is_query)
+    assert_near(found, saved, ("refined", "refined_std", "lower", "upper"), saved["refined_std"])

@@ -38,8 +38,10 @@ def test_the_probabilities_come_true(lower):
     for column, happened in events.items():
         chance = result[column].to_numpy()
         assert chance.mean() == pytest.approx(happened.mean(), abs=0.04)
-        assert happened[chance > 0.8].mean() > 0.85
-        assert happened[chance < 0.2].mean() < 0.08
+        for rows in (chance > 0.8, chance < 0.2):
+            noise = np.sqrt(np.sum((chance * (1 - chance))[rows]))
+            assert rows.sum() > 10
+            assert abs(np.sum((happened - chance)[rows])) < 4 * noise
 
 
 def test_the_papers_method_picks_by_its_normal_posterior():

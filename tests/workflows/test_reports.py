@@ -45,17 +45,18 @@ def test_the_report_sees_through_firm_but_idle_opinions():
     assert report.helps is False
 
 
-@pytest.mark.filterwarnings("ignore:The pool of queries")
+@pytest.mark.filterwarnings("ignore::rankrefine_jax.DataWarning")
 def test_whole_groups_are_held_out():
     group = np.arange(250) // 10
     values = WORLD.values + 1.5 * np.random.default_rng(4).standard_normal(25)[group]
     world = World(values, WORLD.prediction, WORLD.std)
     queries, references = world.items
-    comparisons = world.ask(opinion(2.0))
+    references = references.with_columns(group=group[:50])
     by_item, by_group = (
-        rr.calibrate_table(queries, table, comparisons).report
-        for table in (references, references.with_columns(group=group[:50]))
+        rr.calibrate_table(table, references, None).report
+        for table in (queries.with_columns(group=group[50:] % 5), queries)
     )
+    assert not by_item.by_group
     assert by_group.by_group
     assert by_group.held_out["recalibrated"].error > by_item.held_out["recalibrated"].error
 
@@ -90,7 +91,7 @@ def test_version_1_opens_and_means_what_it_meant():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda content: content.update(version=2), "version 2.*Upgrade"),
+        (lambda content: content.update(version=3), "version 3.*Upgrade"),
         (lambda content: content.pop("format"), "not a calibration"),
         (lambda content: content["model"].pop("opinion"), "lacks the entry 'opinion'"),
         (lambda content: content["model"]["scale"]["label"].pop(), "wrong length"),
@@ -132,7 +133,8 @@ def test_the_commands_calibrate_suggest_refine_and_check(tmp_path, monkeypatch):
 
     refined = run("refine", "--comparisons", "sheet.csv", "--calibration", "fit.json", "--top", "5")
     result = pl.read_csv(io.StringIO(refined.stdout))
-    assert result["n_comparisons"].sum() == 6004
+    answered = sheet[:4]["left", "right"].to_numpy()
+    assert result["n_comparisons"].sum() == 6000 + np.sum(answered >= 50)
     assert result["prob_top"].sum() == pytest.approx(5, abs=0.1)
     assert "5 comparisons with no answer" in refined.stderr
     assert "Checked 6 of 200 queries: 6 agree" in run("check", "--sample", "6").stderr

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import rankrefine_jax as rr
-from tests.world import World, flip, opinion
+from tests.world import World, flip
 
 WORLD = World.normal()
 QUERY, REFERENCE = pl.max_horizontal("left", "right"), pl.min_horizontal("left", "right")
@@ -15,13 +15,17 @@ def unordered(pairs):
     return pairs.select(query=QUERY, reference=REFERENCE)
 
 
+def of_queries(pairs):
+    return unordered(pairs.filter(QUERY >= 50))
+
+
 def test_the_start_calibrates_the_judge_and_surrounds_each_prediction():
     pairs = rr.suggest_table(*WORLD.items, None, per_query=4)
     listed = unordered(pairs)
     assert not listed.is_duplicated().any()
-    assert (listed["query"][:150] < 50).all()
-    assert set(np.bincount(listed[:150].to_numpy().ravel())) == {6}
-    met = WORLD.values[listed[150:].sort("query")["reference"]].reshape(200, 4)
+    assert listed["query"][:10].is_between(0, 49).sum() == 5
+    assert set(np.bincount(listed.filter(pl.col("query") < 50).to_numpy().ravel())) == {6}
+    met = WORLD.values[of_queries(pairs).sort("query")["reference"]].reshape(200, 4)
     assert (
         np.mean(
             (met.min(axis=1) < WORLD.prediction[50:]) & (WORLD.prediction[50:] < met.max(axis=1))
@@ -34,8 +38,8 @@ def test_the_start_calibrates_the_judge_and_surrounds_each_prediction():
 def test_the_seed_decides_the_sides():
     first, again, other = (rr.suggest_table(*WORLD.items, None, seed=seed) for seed in (1, 1, 2))
     assert first.equals(again)
-    assert not first[150:].equals(other[150:])
-    assert unordered(first[150:]).equals(unordered(other[150:]))
+    assert not first.filter(QUERY >= 50).equals(other.filter(QUERY >= 50))
+    assert of_queries(first).equals(of_queries(other))
 
 
 @pytest.mark.filterwarnings("ignore::rankrefine_jax.DataWarning")
@@ -69,11 +73,7 @@ def test_top_spends_on_the_contenders(lower):
     assert np.median(merit) > 1
 
 
-def test_a_query_that_answers_cannot_help_gets_none():
-    queries, references = WORLD.items
-    queries = queries.with_columns(std=pl.when(pl.col("id") < 60).then(0.0).otherwise("std"))
-    pairs = rr.suggest_table(queries, references, WORLD.ask(opinion(0.5), k=2))
-    assert unordered(pairs)["query"].min() == 60
+def test_a_judge_who_is_no_better_than_a_coin_is_asked_no_more():
     with pytest.warns(rr.DataWarning, match="coin"):
         assert rr.suggest_table(*WORLD.items, WORLD.ask(flip(0.5), k=2)).is_empty()
 

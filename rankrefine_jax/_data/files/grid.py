@@ -57,7 +57,7 @@ class Reading:
         return [places[0] for places in found if places]
 
     def lacks_ids(self, headers: Sequence[str]) -> bool:
-        return ("id",) in REQUIRED[self.role] and not self.positions(headers, ["id"])
+        return REQUIRED[self.role][0] == ("id",) and not self.positions(headers, ["id"])
 
     def named(self, headers: Sequence[str]) -> list[str]:
         """The headers, with `id` over the unnamed column in which R and pandas put row names."""

@@ -7,7 +7,8 @@ import re
 from collections.abc import Sequence
 
 from rankrefine_jax._data.files.grid import Reading
-from rankrefine_jax._data.outcomes import GAPS, is_answer
+from rankrefine_jax._data.numbers import GAPS
+from rankrefine_jax._data.outcomes import is_answer
 from rankrefine_jax._data.table import REQUIRED, header_key
 
 _NUMBER = re.compile(r"[<>≤≥=\s+\N{MINUS SIGN}-]*[.,]?\d[\d.,\s]*([eE][+-]?\d+)?%?")

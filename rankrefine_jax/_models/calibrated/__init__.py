@@ -1,1 +1,4 @@
-"""The calibrated model: lapses, fixed opinions, any label scale and a biased regressor."""
+"""The calibrated model: one generative model of all the items, their scores and the answers.
+
+`model/` states it, `inference/` fits and solves it, and the modules here are its public functions.
+"""

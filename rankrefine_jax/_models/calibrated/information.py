@@ -8,16 +8,14 @@ from jax.scipy.special import entr, ndtr
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from rankrefine_jax._models.calibrated import quadrature
-from rankrefine_jax._models.calibrated.model import Calibration
-from rankrefine_jax._models.calibrated.perception import find_window
-from rankrefine_jax._models.calibrated.query import Given, Posed, map_posed
-from rankrefine_jax._models.calibrated.scale import at_score
+from rankrefine_jax._models.calibrated.calibration import Calibration
+from rankrefine_jax._models.calibrated.queries import Given, map_singles
+from rankrefine_jax._models.calibrated.single import Single
+from rankrefine_jax._models.calibrated.version1 import FirstSingle
 from rankrefine_jax._numerics import shapes
 
-# Standard normal nodes: of the posterior's quantiles, and of the error in perception at each.
-_QUANTILES = np.linspace(-3.2, 3.2, 48)
-_ERRORS = np.linspace(-3.0, 3.0, 16)
+# The posterior is taken at the quantiles of these standard normal nodes.
+_QUANTILES, _QUANTILES_OF_VERSION_1 = np.linspace(-4.2, 4.2, 56), np.linspace(-3.2, 3.2, 48)
 
 
 def information_gain(
@@ -56,7 +54,15 @@ def information_gain(
     >>> int(gain.argmax())
     7
     """
-    given = Given.of(prediction, ref_values, outcomes, std, weights, judges, query_on_left)
+    given = Given.of(
+        prediction=prediction,
+        ref_values=ref_values,
+        outcomes=outcomes,
+        std=std,
+        weights=weights,
+        judges=judges,
+        query_on_left=query_on_left,
+    )
     threshold = None if threshold is None else shapes.as_operand("threshold", threshold)
     return _gain(calibration, given, shapes.as_operand("candidates", candidates), threshold)
 
@@ -70,37 +76,25 @@ def _gain(
     if threshold is not None and threshold.ndim:
         raise ValueError(f"threshold must be a scalar, not of shape {threshold.shape}.")
 
-    def gain_of(posed: Posed) -> Array:
-        problem, dtype = posed.problem, posed.prediction.dtype
-        quantiles, errors = (jnp.asarray(nodes, dtype) for nodes in (_QUANTILES, _ERRORS))
-        integral = quadrature.integrate(problem)
-        scores = jnp.interp(ndtr(quantiles), integral.below, integral.scores)
+    def gain_of(single: Single | FirstSingle, is_valid: Array) -> Array:
+        dtype = single.met.prediction.dtype
+        nodes = _QUANTILES if isinstance(single, Single) else _QUANTILES_OF_VERSION_1
+        quantiles = jnp.asarray(nodes, dtype)
+        labels, wins = single.wins(ndtr(quantiles), candidates.astype(dtype))
         masses = jax.nn.softmax(-(quantiles**2) / 2)
-
-        centres = problem.opinion.centre(at_score(problem.scale.position, scores), problem.standing)
-        perceived = centres[:, None] + problem.opinion.std * errors[None, :]
-        window, table = jax.lax.stop_gradient(find_window(problem.met, problem.opinion))
-        chances = jax.nn.softmax(window.read(table, perceived) - errors[None, :] ** 2 / 2, axis=1)
-
-        typical = jax.tree.map(lambda habit: habit[0].astype(dtype), calibration.judges)
-        gaps = (
-            problem.opinion.within_horizon(perceived)[None]
-            - problem.scale.locate(candidates.astype(dtype))[:, None, None]
-        )
-        wins = typical.curve(jnp.zeros((), dtype)).win_probability(gaps)
-        wins = jnp.sum(wins * chances[None], axis=-1)
-
         if threshold is not None:
-            is_above = at_score(problem.scale.label, scores) > threshold.astype(dtype)
+            is_above = labels > threshold.astype(dtype)
             sides = jnp.where(jnp.stack([~is_above, is_above]), masses[None], 0)
             masses = sides.sum(axis=1)
-            wins = jnp.where(masses[None] > 0, wins @ sides.T / (masses[None] + 1e-30), 0.5)
-        gain = jnp.maximum(_entropy(wins @ masses) - _entropy(wins) @ masses, 0)
-        return jnp.where(posed.is_valid, jnp.where(posed.is_certain, 0, gain), jnp.nan)
+            wins = jnp.sum(wins[:, None] * sides[None], axis=-1) / (masses[None] + 1e-30)
+            wins = jnp.where(masses[None] > 0, wins, 0.5)
+        overall, each = (jnp.sum(x * masses[None], axis=1) for x in (wins, _entropy(wins)))
+        return jnp.where(is_valid, jnp.maximum(_entropy(overall) - each, 0), jnp.nan)
 
-    gains = map_posed(gain_of, calibration, given, block=1024 // max(len(candidates), 1))
+    gains = map_singles(gain_of, calibration, given, block=8192 // max(len(candidates), 32))
     return gains.astype(shapes.float_dtype(given))
 
 
 def _entropy(probability: Array) -> Array:
+    probability = jnp.clip(probability, 1e-7, 1 - 1e-7)
     return entr(probability) + entr(1 - probability)

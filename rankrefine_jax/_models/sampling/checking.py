@@ -117,7 +117,7 @@ def check_batch(
         draws, points = nuts.extend(
             own_key, target.log_density, target.quantiles, settings, earlier, stride
         )
-        return _Progress(draws, _summarise(draws, points, target, settings, centre))
+        return _Progress(draws, summarise(draws, points, target, settings, centre))
 
     def check_block(block: blocks.Block) -> Check:
         given = block.of_queries(per_query), block.of_comparisons(per_comparison)
@@ -164,9 +164,10 @@ def _has_mixed(r_hat: Array, ess: Array) -> Array:
     return (r_hat < _GREATEST_R_HAT) & (ess >= _LEAST_ESS)
 
 
-def _summarise(
+def summarise(
     draws: nuts.Draws, points: Array, target: Target, settings: nuts.Settings, centre: str
 ) -> Check:
+    """One query's verdict, from its chains and the points that they stand for."""
     offsets, divergences = target.to_offset(points), draws.diverged.sum(dtype=jnp.int32)
     chex.assert_shape([offsets, *draws], (settings.chains, settings.draws))
     # In float32, because the callback's thread does not see a caller's `with jax.enable_x64()`.

@@ -1,147 +1,140 @@
-"""A study's calibration, fitted on a sample of bounded size that is padded to a few shapes."""
+"""A study's calibration, with the units and the names that tie it to the user's tables."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import numpy as np
 
-from rankrefine_jax._data.messages import InputError
-from rankrefine_jax._data.study import Study
-from rankrefine_jax._models.calibrated.calibration import prepare
-from rankrefine_jax._models.calibrated.fit.optimisation import optimise
-from rankrefine_jax._models.calibrated.model import Calibration
-from rankrefine_jax._numerics.compiling import run_in_haste
+from rankrefine_jax._data.messages import InputError, quote_all
+from rankrefine_jax._data.study import Grouping, Study
+from rankrefine_jax._models.calibrated import whole
+from rankrefine_jax._models.calibrated.arguments import MAX_GROUPINGS, MAX_SCORES, Arrays
+from rankrefine_jax._models.calibrated.calibration import Calibration
+from rankrefine_jax._models.calibrated.studies import as_bounds, study_arrays
+from rankrefine_jax._models.calibrated.version1 import FirstModel
 from rankrefine_jax._numerics.status import Status
-from rankrefine_jax._workflows.calibrated.repeats import own_weights, pair_weights
 
-_MOST_REFERENCES = 4096
-_MOST_QUERIES, _USUAL_QUERIES = 1024, 256
-_MOST_PER_QUERY = 256
-_MOST_JUDGES = 1024
-_ENOUGH_ANSWERS = 4000
-_MOST_ANSWERS = 16384  # half of them pairs, and half the queries' comparisons
+
+@dataclass(frozen=True)
+class Units:
+    """Numbers enter the model as `(x - origin) / unit`, so that float32 keeps the right digits."""
+
+    origin: float = 0.0
+    unit: float = 1.0
+
+    @classmethod
+    def of(cls, numbers: np.ndarray) -> "Units":
+        """The model keeps positive labels positive, so the origin neither makes nor hides them."""
+        numbers = numbers[np.isfinite(numbers)]
+        if not numbers.any():
+            return cls()
+        middle = float(np.quantile(numbers, 0.5, method="lower"))
+        away = np.abs(numbers - middle)
+        spread = float(np.median(away[away > 0])) if away.any() else abs(middle)
+        is_near_zero = numbers.min() >= 0 and middle <= 256 * spread
+        return cls(0.0 if is_near_zero else middle + spread, spread)
+
+    def scaled(self, numbers: Any) -> Any:
+        return (numbers - self.origin) / self.unit
+
+    def restored(self, scaled: Any) -> Any:
+        return self.origin + self.unit * np.asarray(scaled, float)
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A calibration of `(label - origin) / unit`, in which float32 keeps the digits that matter."""
+    calibration: Any = None  # a `Calibration`, but for the moment before it is fitted
+    labels: Units = field(default_factory=Units)
+    judges: tuple[str, ...] = ()  # their names, in the model's order
+    scores: dict[str, Units] = field(default_factory=dict)
+    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # those with references
 
-    model: Calibration
-    origin: float = 0.0
-    unit: float = 1.0
-    judges: tuple[str, ...] | None = None  # their names, in the model's order
-
-    def scaled(self, labels: np.ndarray) -> np.ndarray:
-        return (labels - self.origin) / self.unit
+    @property
+    def is_version_1(self) -> bool:
+        return isinstance(self.calibration.model, FirstModel)
 
     def found(self, status: Status) -> bool:
-        return bool(int(self.model.findings) >> status & 1)
+        return bool(int(self.calibration.findings) >> status & 1)
 
     def judge_codes(self, study: Study) -> np.ndarray:
         """The model's number for each of the study's judges, or -1 for one that it never met."""
-        known = {name: code for code, name in enumerate(self.judges or ())}
+        known = {name: code for code, name in enumerate(self.judges)}
         return np.array([known.get(name, -1) for name in study.judges], np.int32)
 
+    def arrays(self, study: Study) -> Arrays:
+        """The study as the model takes it."""
+        links, scaled = study.links, self.labels.scaled
+        items = {
+            "values": scaled(study.of_items(None, study.reference_value)),
+            "censored": np.nan_to_num(study.of_items(None, study.reference_censored)),
+            "prediction": scaled(study.of_items(study.prediction, study.reference_prediction)),
+            "std": study.of_items(study.std, study.reference_std) / self.labels.unit,
+        }
+        if self.scores:
+            columns = [units.scaled(study.scores[name]) for name, units in self.scores.items()]
+            items["scores"] = np.column_stack(columns)
+        if self.groups:
+            nowhere = Grouping(np.full(len(items["values"]), -1), ())
+            items["groups"] = np.column_stack(
+                [_codes(study.groups.get(name, nowhere), x) for name, x in self.groups.items()]
+            )
+        answers = {"left": links.left, "right": links.right, "weights": links.weight}
+        answers |= {"outcomes": links.outcome, "judges": self.judge_codes(study)[links.judge]}
+        return study_arrays(items, answers, self.calibration)
 
-def fit_study(study: Study, meanwhile: Callable[[Fit], None] = lambda _: None) -> Fit:
-    """Calibrate on the study, or on a seeded sample of a large one.
 
-    While the fit compiles, `meanwhile` is called with a blank one of the same shapes.
-    """
-    rng = np.random.default_rng(0)
-    values, groups = study.reference_value, study.reference_group
-    origin = float(np.median(values))
-    unit = float(np.abs(values - origin).max() or np.abs(study.prediction - origin).max(initial=0))
-    unit = unit or 1.0
-
-    # Every sampled answer needs its references in the sample too.
-    room = _MOST_ANSWERS // 2 if len(values) <= _MOST_REFERENCES else _MOST_REFERENCES // 4
-    pairs = np.sort(rng.permutation(len(study.pairs))[:room])
-    queries, compared = _sample_queries(study, room, rng)
-    own, paired = study.comparisons, study.pairs
-    met = np.concatenate([paired.left[pairs], paired.right[pairs], own.reference[compared]])
-    rank = rng.random(len(values)) - np.isin(np.arange(len(values)), met)
-    references = np.sort(np.argsort(rank)[:_MOST_REFERENCES])
-
-    n_references = _padded(len(references), 64)
-    n_queries = _padded(len(queries), _USUAL_QUERIES)
-    query = n_references + np.searchsorted(queries, own.query[compared])
-    left, right, reference = np.split(
-        np.searchsorted(references, met), [len(pairs), 2 * len(pairs)]
+def blank_fit(study: Study) -> Fit:
+    """The units and the names, for a calibration that is yet to be fitted."""
+    for kind, columns, limit in (
+        ("scores", study.scores, MAX_SCORES),
+        ("groupings", study.groups, MAX_GROUPINGS),
+    ):
+        if len(columns) > limit:
+            raise InputError(f"There are {len(columns)} {kind}, and the limit is {limit}.")
+    measured = {
+        name: tuple(names[code] for code in np.unique(codes[study.n_queries :]))
+        for name, (codes, names) in study.groups.items()
+    }
+    return Fit(
+        None,
+        Units.of(np.append(study.reference_value, study.prediction)),
+        study.judges,
+        {name: Units.of(study.scores[name]) for name in sorted(study.scores)},
+        # The model gives every group of the first grouping an effect, however many they are.
+        dict(sorted(measured.items(), key=lambda entry: (-len(entry[1]), entry[0]))),
     )
-    on_left, outcome = own.query_on_left[compared], own.outcome[compared]
-    names, judge = _busiest(study, np.append(paired.judge[pairs], own.judge[compared]))
-    # One judge's answers are tallied once, so their padding is free. A panel's is not.
-    n_answers = _MOST_ANSWERS if len(names) < 2 else _padded(len(judge), 2048, step=2)
 
-    def per_item(array: np.ndarray | None, rows: np.ndarray, size: int, zero: float) -> np.ndarray:
-        return _pad([] if array is None else (array[rows] - zero) / unit, size, np.nan)
 
-    def per_answer(of_pairs: np.ndarray, of_queries: np.ndarray, fill: float) -> np.ndarray:
-        return _pad(np.append(of_pairs, of_queries), n_answers, fill)
+def fit_study(study: Study) -> Fit:
+    fit = blank_fit(study)
+    return fit_arrays(fit, fit.arrays(study), study.bounds)
 
-    data = prepare(
-        per_item(values, references, n_references, origin),
-        per_answer(left, np.where(on_left, query, reference), 0),
-        per_answer(right, np.where(on_left, reference, query), 0),
-        per_answer(paired.outcome[pairs], np.where(on_left, outcome, 1 - outcome), np.nan),
-        ref_prediction=per_item(study.reference_prediction, references, n_references, origin),
-        ref_std=per_item(study.reference_std, references, n_references, 0),
-        groups=None if groups is None else _pad(groups[references], n_references, 0),
-        prediction=per_item(study.prediction, queries, n_queries, origin),
-        std=per_item(study.std, queries, n_queries, 0),
-        weights=per_answer(pair_weights(paired, pairs), own_weights(own, compared), 0.0),
-        judges=_pad(judge, n_answers, 0),
-        n_judges=_padded(len(names), 1),
-    )
-    model = jax.device_get(run_in_haste(optimise, data, lambda blank: meanwhile(Fit(blank))))
-    if Status(model.status).is_error:
+
+def fit_arrays(fit: Fit, arrays: Arrays, bounds: tuple[float | None, float | None]) -> Fit:
+    low, high = (None if end is None else fit.labels.scaled(end) for end in bounds)
+    ends = as_bounds((low, high)).astype(arrays.items.values.dtype)
+    calibration: Calibration = jax.device_get(whole.fit_arrays(arrays, ends, then_solve=True)[0])
+    if Status(int(calibration.status)).is_error:
         raise InputError(
             "The calibration failed. Check that the predictions and the references' values are in "
             "the same unit, or choose another method."
         )
-    return Fit(model, origin, unit, names)
+    return replace(fit, calibration=calibration)
 
 
-def _sample_queries(
-    study: Study, room: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Some queries, those with comparisons first, and the indices of their comparisons."""
-    counts = np.minimum(study.counts, _MOST_PER_QUERY)
-    order = np.argsort(rng.random(study.n_queries) - (counts > 0))[:_MOST_QUERIES]
-    answers = np.cumsum(counts[order])
-    if len(order) > _USUAL_QUERIES and answers[_USUAL_QUERIES - 1] >= min(
-        _ENOUGH_ANSWERS, answers[-1]
-    ):
-        order = order[:_USUAL_QUERIES]
-    queries = np.sort(order[answers[: len(order)] <= room])
-    starts = np.cumsum(study.counts) - study.counts
-    chosen = [
-        starts[query] + np.sort(rng.permutation(study.counts[query])[:_MOST_PER_QUERY])
-        for query in queries
-    ]
-    return queries, np.concatenate([np.zeros(0, int), *chosen])
+def check_columns(fit: Fit, study: Study) -> None:
+    """A calibration needs the scores that it was fitted on, and has no use for others."""
+    if set(fit.scores) != set(study.scores):
+        fitted, given = (quote_all(x) or "none" for x in (fit.scores, study.scores))
+        raise InputError(
+            f"The calibration's scores are {fitted}, and this study's are {given}. "
+            "Name the same scores, or calibrate again."
+        )
 
 
-def _busiest(study: Study, judge: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
-    """The names of the judges who get a reliability of their own, and each answer's new code."""
-    answers = np.bincount(judge, minlength=len(study.judges))
-    kept = np.sort(
-        np.argsort(-answers, kind="stable")[: min(np.sum(answers > 0), _MOST_JUDGES - 1)]
-    )
-    codes = np.full(len(answers), len(kept), np.int32)  # Any others share one code.
-    codes[kept] = np.arange(len(kept))
-    return tuple(study.judges[code] for code in kept), codes[judge]
-
-
-def _padded(size: int, least: int, step: int = 4) -> int:
-    while least < size:
-        least *= step
-    return least
-
-
-def _pad(array: np.ndarray | list[float], size: int, fill: float) -> np.ndarray:
-    padded = np.full(size, fill)
-    padded[: len(array)] = array
-    return padded
+def _codes(grouping: Grouping, measured: tuple[str, ...]) -> np.ndarray:
+    """The fit's number for each item's group. New groups are numbered after its own."""
+    known = {name: code for code, name in enumerate(measured)}
+    codes = [known.get(name, len(known) + new) for new, name in enumerate(grouping.names)]
+    return np.array([*codes, -1], np.int32)[grouping.codes]

@@ -1,23 +1,20 @@
 """The method `calibrated`: from a study to result columns, saying what was fitted."""
 
-import functools
 import os
-from dataclasses import replace
 
 import jax
 import numpy as np
-from scipy.special import expit
+from scipy.special import ndtri
 
 from rankrefine_jax._data.messages import InputError, counted, logger, quote_all, warn
 from rankrefine_jax._data.study import Study
-from rankrefine_jax._models.calibrated.fit.caution import REVERSED_SKILL
-from rankrefine_jax._models.calibrated.model import Calibration
+from rankrefine_jax._models.calibrated.arrangement.findings import CLEAR, agreement
+from rankrefine_jax._models.calibrated.calibration import Calibration
 from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows import picking
-from rankrefine_jax._workflows.calibrated import held_out
-from rankrefine_jax._workflows.calibrated.estimates import compile_ahead, estimate
-from rankrefine_jax._workflows.calibrated.fit import Fit, fit_study
-from rankrefine_jax._workflows.calibrated.report import judge_accuracy, report_on
+from rankrefine_jax._workflows.calibrated.fit import Fit, blank_fit, check_columns, fit_study
+from rankrefine_jax._workflows.calibrated.report import judge_accuracy
+from rankrefine_jax._workflows.calibrated.solution import SolvedStudy, solve
 from rankrefine_jax._workflows.calibrated.stored import TableCalibration
 from rankrefine_jax._workflows.options import Options
 from rankrefine_jax._workflows.paper.methods import Columns
@@ -27,43 +24,44 @@ _WARNINGS = (
     Status.LITTLE_DATA,
     Status.USELESS_JUDGE,
     Status.REVERSED_JUDGE,
+    Status.UNSETTLED,
 )
+_FEWEST_TO_NAME = 30  # answers of a judge who is called reversed
 
 
 def calibrated(study: Study, options: Options) -> Columns:
-    """The posterior's median and central interval."""
-    study = with_std(study, options.std)
-    fit = choose_fit(study, options.calibration)
+    """The queries' columns."""
+    columns = item_columns(solved(study, options.calibration), options)
+    return {name: column[: study.n_queries] for name, column in columns.items()}
+
+
+def solved(study: Study, calibration: object) -> SolvedStudy:
+    """Fit the study unless a calibration is given, solve it, and warn of what that shows."""
+    solution = solve(choose_fit(study, calibration), study)
+    _warn_of_blunders(solution)
+    _warn_of_shift(solution)
+    if solution.outcome and solution.outcome.status != solution.fit.calibration.status:
+        warn(Status(int(solution.outcome.status)).message)
+    return solution
+
+
+def item_columns(solution: SolvedStudy, options: Options) -> Columns:
+    """Each item's median and central interval, with the queries first."""
+    n, lower_is_better = solution.study.n_queries, options.lower_is_better
     levels = np.array([0.5, (1 - options.level) / 2, (1 + options.level) / 2])
-    threshold = options.threshold
-    if threshold is not None and options.lower_is_better:
-        threshold -= 1e-6 * fit.unit  # A tie with the threshold is not below it.
-    found = estimate(
-        fit, study, np.append(levels, picking.LEVELS) if options.top else levels, threshold
-    )
-    refined, lower, upper = found.quantiles[:, :3].T
-    _warn_of_shift(fit, study, refined)
-    columns = {"refined": refined, "refined_std": found.std, "lower": lower, "upper": upper}
-    columns["status"] = found.status
-    return columns | picking.columns(options, found.prob_above, found.quantiles[:, 3:])
-
-
-def calibrate_study(study: Study, level: float) -> TableCalibration:
-    study = held_out.without_group_memory(study)
-    folds = held_out.cross_fit(study)
-    factor = held_out.widening_for_new_groups(study, folds)
-    fit = _explained(study, fit_study(study), factor)
-    if study.n_queries:
-        _warn_of_shift(fit, study, estimate(fit, study, np.array([0.5])).quantiles[:, 0])
-    folds = [fold._replace(fit=held_out.widened(fold.fit, factor)) for fold in folds]
-    return TableCalibration(report_on(study, folds, level), fit)
-
-
-def with_std(study: Study, std: float | None) -> Study:
-    """One `std` that the user gave stands for the queries' own, and the references'."""
-    if std is None:
-        return study
-    return replace(study, std=np.full(study.n_queries, float(std)), reference_std=None)
+    refined, lower, upper = solution.quantiles(levels).T
+    columns = {"refined": refined, "refined_std": solution.std, "lower": lower, "upper": upper}
+    columns["n_comparisons"] = np.asarray(solution.posterior.count, int)
+    columns["status"] = np.asarray(solution.posterior.status)
+    if options.threshold is not None:
+        above = solution.prob_above(options.threshold, or_equal=lower_is_better)
+        columns |= {"prob_below": 1 - above} if lower_is_better else {"prob_above": above}
+    if options.top:
+        shared = (part[:n] for part in solution.shared_parts(np.random.default_rng(1)))
+        quantiles, own = solution.quantiles(picking.LEVELS)[:n], solution.own_std[:n]
+        chances = picking.prob_top(quantiles, options.top, lower_is_better, shared, own)
+        columns["prob_top"] = solution.study.of_items(chances, None)
+    return columns
 
 
 def choose_fit(study: Study, calibration: object) -> Fit:
@@ -71,92 +69,100 @@ def choose_fit(study: Study, calibration: object) -> Fit:
     if isinstance(calibration, Fit):  # Its findings were told when it was made.
         return calibration
     if calibration is None:
-        study = held_out.without_group_memory(study)
-        folds = held_out.cross_fit(study) if held_out.has_groups(study) else []
-        fit = fit_study(study, meanwhile=functools.partial(compile_ahead, study))
-        return _explained(study, fit, held_out.widening_for_new_groups(study, folds))
-    fit = given_fit(calibration)
-    logger.info("Using the calibration as given.")
-    strangers = sorted(set(study.judges) - set(fit.judges or ()) - {""})
-    if strangers and len(study.comparisons):
-        warn(
-            f"The calibration does not know {quote_all(strangers)}, and takes them for its typical "
-            "judge. Calibrate again if they may differ."
-        )
-    _warn_of_findings(fit)
+        fit = fit_study(study)
+        _explain(study, fit)
+    else:
+        fit = given_fit(calibration, study)
+        logger.info("Using the calibration as given.")
+        strangers = sorted(set(study.judges) - set(fit.judges) - {""})
+        if strangers and len(study.links):
+            warn(
+                f"The calibration does not know {quote_all(strangers)}, and takes them for its "
+                "typical judge. Calibrate again if they may differ."
+            )
+    for status in filter(fit.found, _WARNINGS):
+        warn(status.message + (_reversed_judges(study) if status == Status.REVERSED_JUDGE else ""))
     return fit
 
 
-def given_fit(calibration: object) -> Fit:
+def stored_fit(calibration: object) -> Fit:
     if isinstance(calibration, str | os.PathLike):
         calibration = TableCalibration.load(calibration)
     if isinstance(calibration, Fit):
         return calibration
-    if isinstance(calibration, TableCalibration):
-        return calibration._fit
+    if isinstance(fit := getattr(calibration, "_fit", None), Fit):
+        return fit
     if isinstance(calibration, Calibration):
         return Fit(jax.device_get(calibration))
     raise InputError(
-        f"calibration is a {type(calibration).__name__}. Pass what calibrate_table returned, "
-        "or the path of a saved calibration."
+        f"calibration is a {type(calibration).__name__}. Pass what fit_table or calibrate_table "
+        "returned, or the path of a saved calibration."
     )
 
 
-def _explained(study: Study, fit: Fit, widening: float) -> Fit:
+def given_fit(calibration: object, study: Study) -> Fit:
+    fit = stored_fit(calibration)
+    check_columns(fit, study)
+    return fit
+
+
+def _explain(study: Study, fit: Fit) -> None:
     """Log what was learned, and from what."""
     accuracy, interval = judge_accuracy(study)
     if accuracy is not None and interval:
-        logger.info(
-            "Judge: accuracy %.3f (%.3f to %.3f) on %s.",
-            accuracy,
-            *interval,
-            counted(len(study.pairs), "reference pair"),
-        )
-    elif len(study.comparisons):
+        pairs = counted(len(study.pairs), "reference pair")
+        logger.info("Judge: accuracy %.3f (%.3f to %.3f) on %s.", accuracy, *interval, pairs)
+    elif len(study.comparisons) and not len(study.others):
         warn("There are no reference pairs, so the judge was fitted on the queries' comparisons.")
-    if len(study.comparisons) and not fit.found(Status.USELESS_JUDGE):
-        judges, opinion = fit.model.judges, fit.model.opinion
+    if len(study.links) and not fit.found(Status.USELESS_JUDGE):
         logger.info(
-            "Fitted, in normal scores: lapse rate %.3f, temperature %.3f, fixed opinion %.3f%s.",
-            expit(-abs(judges.skill[0])),
-            judges.temperature[0],
-            opinion.std,
-            f", for the typical one of {len(fit.judges or ())} judges" * (len(judges.skill) > 1),
+            "The judges' view of an item has a correlation of %.2f with the regressor's error.",
+            abs(np.tanh(fit.calibration.model.parameters["correlation"])),
         )
-    if study.reference_prediction is None:
+    if study.reference_prediction is None and np.isfinite(study.prediction).any():
         logger.info("The references have no predictions, so only comparisons test the regressor.")
-        if study.std is None and study.n_queries:
+        if study.std is None:
             warn(
                 "The regressor's uncertainty is unknown, so it starts from the references' spread. "
                 "Add a column 'std' to the predictions, or 'prediction' to the references."
             )
-    if held_out.has_groups(study):
-        logger.info("The regressor's errors are widened %.2f times for new groups.", widening)
-    _warn_of_findings(fit)
-    return held_out.widened(fit, widening)
 
 
-def _warn_of_findings(fit: Fit) -> None:
-    for status in filter(fit.found, _WARNINGS):
-        message = status.message
-        if status == Status.REVERSED_JUDGE:
-            skills = fit.model.judges.skill[1:]
-            names = [
-                name
-                for name, skill in zip(fit.judges or (), skills, strict=False)
-                if skill < REVERSED_SKILL
-            ]
-            message += f" This holds for {quote_all(names)}." * bool(names)
-            message += " The calibration reads such answers in reverse."
-        warn(message)
+def _reversed_judges(study: Study) -> str:
+    items, answers, *_ = blank_fit(study).arrays(study)
+    answers = type(answers)(*(column[: len(study.links)] for column in answers))
+    judge, count = study.links.judge, len(study.judges)
+    is_reversed = agreement(items, answers, judge, count) < -CLEAR
+    is_reversed &= np.bincount(judge, minlength=count) >= _FEWEST_TO_NAME
+    names = [study.judges[code] for code in np.flatnonzero(is_reversed) if count > 1]
+    return (
+        f" This holds for {quote_all(names)}." * bool(names) + " Such answers are read in reverse."
+    )
 
 
-def _warn_of_shift(fit: Fit, study: Study, refined: np.ndarray) -> None:
-    """Compare the queries' mean normal score with the references', which is 0."""
-    scale = fit.model.scale
-    shift = np.nanmean(np.interp(fit.scaled(refined), scale.label, scale.position))
-    noise = np.sqrt(1 / study.n_references + 1 / study.n_queries)
-    if abs(shift) > max(2.5 * noise, 0.3):
+def _warn_of_blunders(solution: SolvedStudy) -> None:
+    study = solution.study
+    rows = np.flatnonzero(solution.posterior.status[study.n_queries :] == Status.OUTLYING_LABEL)
+    if len(rows):
+        names = map(str, rows if study.reference_ids is None else study.reference_ids[rows])
+        warn(
+            f"Doubtful {'reference' if len(rows) == 1 else 'references'} {quote_all(names)}, "
+            f"{'at' if len(rows) == 1 else 'the first at'} {study.reference_value[rows[0]]:g}. "
+            + Status.OUTLYING_LABEL.message
+        )
+
+
+def _warn_of_shift(solution: SolvedStudy) -> None:
+    """Compare the queries' mean normal score among the references with theirs, which is 0."""
+    study = solution.study
+    if not study.n_queries:
+        return
+    values = np.sort(study.reference_value)
+    refined = solution.quantiles(np.array([0.5]))[: study.n_queries, 0]
+    ranks = np.searchsorted(values, refined, "left") + np.searchsorted(values, refined, "right")
+    own = np.searchsorted(values, values, "left") + np.searchsorted(values, values, "right")
+    shift = np.subtract(*(ndtri((x + 1) / (2 * len(values) + 2)).mean() for x in (ranks, own)))
+    if abs(shift) > max(2.5 * np.sqrt(1 / study.n_references + 1 / study.n_queries), 0.3):
         direction = "above" if shift > 0 else "below"
         warn(
             f"The pool of queries is shifted: on average {abs(shift):.1f} standard deviations "

@@ -1,21 +1,15 @@
 """What to expect of a calibration, measured on the references alone."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from rankrefine_jax._data.study import Study
-from rankrefine_jax._workflows.calibrated.estimates import estimate
-from rankrefine_jax._workflows.calibrated.fit import Fit
-from rankrefine_jax._workflows.calibrated.held_out import (
-    FEWEST_REFERENCES,
-    Fold,
-    has_groups,
-    without_answers,
-)
-from rankrefine_jax._workflows.calibrated.repeats import pair_weights
+from rankrefine_jax._data.study import Pairs, Study
+from rankrefine_jax._workflows.calibrated import held_out
+from rankrefine_jax._workflows.calibrated.held_out import FEWEST_REFERENCES
+from rankrefine_jax._workflows.evaluating import spearman
 
 _Z_95 = 1.96
 
@@ -58,50 +52,59 @@ class Report:
             lines.append(f"Judge's accuracy: {self.accuracy:.3f} (95%: {low:.3f} to {high:.3f})")
         if self.held_out:
             title = "Held-out groups" if self.by_group else "Held-out references"
-            lines.append(f"{title:<20}{'error':>10}{'Spearman':>10}{self.level:>6.0%} coverage")
-        for name, (error, spearman, coverage) in self.held_out.items():
-            correlation = "-" if spearman is None else f"{spearman:.2f}"
-            lines.append(f"  {name:<18}{error:>10.4g}{correlation:>10}{coverage:>15.2f}")
+            lines.append(
+                f"{title:<20}{'mean absolute error':>20}{'Spearman':>10}{self.level:>6.0%} coverage"
+            )
+        for name, (error, rank, coverage) in self.held_out.items():
+            correlation = "-" if rank is None else f"{rank:.2f}"
+            lines.append(f"  {name:<18}{error:>20.4g}{correlation:>10}{coverage:>15.2f}")
         return "\n".join([*lines, self.verdict])
 
 
-def report_on(study: Study, folds: list[Fold], level: float) -> Report:
+def report_on(study: Study, level: float) -> Report:
     levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])
-    truth = study.reference_value
-    has_predictions = study.reference_prediction is not None
-    has_answers = any(len(fold.study.comparisons) for fold in folds)
-    ways = {
-        "regressor": (has_predictions, lambda fold: _as_given(fold.study, levels)),
-        "recalibrated": (
-            True,
-            lambda fold: estimate(fold.fit, without_answers(fold.study), levels).quantiles,
-        ),
-        "judge": (
-            has_answers,
-            lambda fold: (
-                estimate(
-                    without_regressor(fold.fit), replace(fold.study, std=None), levels
-                ).quantiles
-            ),
-        ),
-        "both": (
-            has_answers and has_predictions,
-            lambda fold: estimate(fold.fit, fold.study, levels).quantiles,
-        ),
-    }
+    truth, predicted, links = study.reference_value, study.reference_prediction, study.links
+    has_predictions = predicted is not None
+    has_judges = (
+        bool(study.scores) or (np.maximum(links.left, links.right) >= study.n_queries).any()
+    )
     results = {}
-    for name, (is_measurable, quantiles_of) in ways.items():
-        if folds and is_measurable:
-            results[name] = np.empty((len(truth), len(levels)))
-            for fold in folds:
-                results[name][fold.rows] = quantiles_of(fold)
+    if study.n_references >= FEWEST_REFERENCES:
+        if has_predictions:
+            results["regressor"] = _as_given(study, levels)
+        results["recalibrated"] = held_out.quantiles(study, levels, judges=False)
+        if has_judges:
+            results["judge"] = held_out.quantiles(study, levels, regressor=False)
+        if has_judges and has_predictions:
+            results["both"] = held_out.quantiles(study, levels)
 
-    errors = {name: np.abs(quantiles[:, 0] - truth) for name, quantiles in results.items()}
-    helps, verdict = _verdict(errors, has_predictions)
+    # A limit is no value to measure an error from.
+    is_exact = (
+        np.full(len(truth), True)
+        if study.reference_censored is None
+        else study.reference_censored == 0
+    )
+    results = {
+        name: quantiles[is_exact] for name, quantiles in results.items() if is_exact.sum() > 1
+    }
+    errors = {
+        name: np.abs(quantiles[:, 0] - truth[is_exact]) for name, quantiles in results.items()
+    }
+    kinds = ["comparisons"] * bool(len(links)) + ["scores"] * bool(study.scores)
+    helps, verdict = _verdict(errors, has_predictions, " and ".join(kinds))
     if not has_predictions:
         results.pop("recalibrated", None)  # It was only the references' median.
-    scores = {name: _scores(quantiles, truth) for name, quantiles in results.items()}
-    return Report(*judge_accuracy(study), scores, level, has_groups(study), helps, verdict)
+    scores = {name: _scores(quantiles, truth[is_exact]) for name, quantiles in results.items()}
+    by_group = held_out.new_groups(study) is not None
+    return Report(*judge_accuracy(study), scores, level, by_group, helps, verdict)
+
+
+def pair_weights(pairs: Pairs, rows: np.ndarray) -> np.ndarray:
+    """One judge's answers to one pair of references, in either order, share a weight of 1."""
+    left, right = pairs.left[rows], pairs.right[rows]
+    keys = np.stack([np.minimum(left, right), np.maximum(left, right), pairs.judge[rows]])
+    _, group, sizes = np.unique(keys, axis=1, return_inverse=True, return_counts=True)
+    return 1 / sizes[group]
 
 
 def judge_accuracy(study: Study) -> tuple[float | None, tuple[float, float] | None]:
@@ -125,57 +128,51 @@ def judge_accuracy(study: Study) -> tuple[float | None, tuple[float, float] | No
     return accuracy, (float(centre - half), float(min(centre + half, 1)))
 
 
-def _as_given(fold: Study, levels: np.ndarray) -> np.ndarray:
-    assert fold.reference_prediction is not None
-    residual = np.sqrt(np.mean((fold.reference_prediction - fold.reference_value) ** 2))
-    std = np.full(fold.n_queries, residual) if fold.std is None else fold.std
-    return fold.prediction[:, None] + std[:, None] * ndtri(levels)
-
-
-def without_regressor(fit: Fit) -> Fit:
-    """The same judges, with the references' distribution in place of the regressor."""
-    regressor, opinion = fit.model.regressor, fit.model.opinion
-    zero = 0 * regressor.slope
-    echoed = opinion.echo**2 * (1 - regressor.slope**2).clip(0)
-    model = fit.model._replace(
-        regressor=regressor._replace(
-            direct_share=zero, intercept=zero, slope=zero, ranked_std=zero + 1
-        ),
-        opinion=opinion._replace(gain=zero + 1, echo=zero, std=(opinion.std**2 + echoed) ** 0.5),
-    )
-    return replace(fit, model=model)
+def _as_given(study: Study, levels: np.ndarray) -> np.ndarray:
+    """The references' own predictions, with a normal interval. A gap counts as the median."""
+    truth, predicted, std = study.reference_value, study.reference_prediction, study.reference_std
+    assert predicted is not None
+    predicted = np.where(np.isnan(predicted), np.median(truth), predicted)
+    residual = np.sqrt(np.mean((predicted - truth) ** 2))
+    std = np.full(len(truth), residual) if std is None else np.where(np.isnan(std), residual, std)
+    return predicted[:, None] + std[:, None] * ndtri(levels)
 
 
 def _scores(quantiles: np.ndarray, truth: np.ndarray) -> Scores:
-    from scipy.stats import rankdata  # Slow to import, and only reports need it.
-
     median, lower, upper = quantiles.T
-    varies = np.ptp(median) > 0 and np.ptp(truth) > 0
     return Scores(
         float(np.mean(np.abs(median - truth))),
-        float(np.corrcoef(rankdata(median), rankdata(truth))[0, 1]) if varies else None,
+        spearman(median, truth),
         float(np.mean((lower <= truth) & (truth <= upper))),
     )
 
 
-def _verdict(errors: dict[str, np.ndarray], has_predictions: bool) -> tuple[bool | None, str]:
+def _verdict(
+    errors: dict[str, np.ndarray], has_predictions: bool, evidence: str
+) -> tuple[bool | None, str]:
     if "judge" not in errors:
         return None, (
             "Whether the comparisons help is unknown: measuring it takes at least "
             f"{FEWEST_REFERENCES} references, and comparisons between them."
         )
     before, after = errors["recalibrated"], errors["both" if has_predictions else "judge"]
-    gains = before - after
-    is_clear = bool(gains.mean() > 1.645 * gains.std(ddof=1) / np.sqrt(len(gains)))
-    share = gains.mean() / (before.mean() or 1)
+    gains, size = before - after, before.mean() or 1
+    share, doubt = gains.mean() / size, 1.645 * gains.std(ddof=1) / np.sqrt(len(gains)) / size
+    is_clear = bool(share > doubt)
     if not has_predictions:
         return None, (
             f"The judge {'beats' if is_clear else 'does not clearly beat'} a constant guess, but "
             "whether it helps the regressor is unknown until the references have predictions."
         )
     if is_clear:
-        return True, f"The comparisons help: they cut the recalibrated error by {share:.0%}."
+        return True, (
+            f"The {evidence} help: they cut the recalibrated error by {share:.0%} "
+            f"(90% interval: {share - doubt:.0%} to {min(share + doubt, 1):.0%})."
+        )
+    if share + doubt < 0:
+        return False, f"The {evidence} do harm: they raise the recalibrated error by {-share:.0%}."
     return False, (
-        "The comparisons do not clearly help: they change the recalibrated error by "
-        f"{-share:+.0%}, and the references show no gain beyond chance."
+        f"Whether the {evidence} help is open. On so few references, they could cut the "
+        f"recalibrated error by {min(share + doubt, 1):.0%} or raise it by "
+        f"{doubt - share:.0%} (90% interval)."
     )

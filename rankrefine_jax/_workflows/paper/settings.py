@@ -19,7 +19,7 @@ _MOST_ORDERED_REFERENCES = 512
 _gate = jax.jit(gate)
 
 
-class Fit(NamedTuple):
+class FittedTemperature(NamedTuple):
     temperature: float
     accuracy: float
     status: Status
@@ -72,7 +72,7 @@ def choose_temperature(study: Study, options: Options) -> float:
     return gated
 
 
-def measure_judge(study: Study) -> Fit:
+def measure_judge(study: Study) -> FittedTemperature:
     """Fit the judge on the reference pairs, and warn if it is useless or reversed."""
     values, pairs = study.reference_value, study.pairs
     fit = _fit(values[pairs.left] - values[pairs.right], pairs.outcome)
@@ -85,7 +85,7 @@ def measure_judge(study: Study) -> Fit:
     return fit
 
 
-def _calibrated_temperature(study: Study, options: Options, judge: Fit) -> float:
+def _calibrated_temperature(study: Study, options: Options, judge: FittedTemperature) -> float:
     if options.temperature is not None:
         logger.info("Temperature: %.4g, as given.", options.temperature)
         return float(options.temperature)
@@ -110,7 +110,7 @@ def _calibrated_temperature(study: Study, options: Options, judge: Fit) -> float
     return labels.temperature
 
 
-def _fit_labels(values: np.ndarray) -> Fit:
+def _fit_labels(values: np.ndarray) -> FittedTemperature:
     total, kept = len(values), min(len(values), _MOST_ORDERED_REFERENCES)
     spaced = np.sort(values)[np.linspace(0, total - 1, kept).round().astype(int)]
     lower, upper = np.triu_indices(kept, 1)
@@ -118,10 +118,10 @@ def _fit_labels(values: np.ndarray) -> Fit:
     return _fit(spaced[upper] - spaced[lower], np.ones(len(lower)), weight)
 
 
-def _fit(gaps: np.ndarray, outcomes: np.ndarray, weight: float = 1.0) -> Fit:
+def _fit(gaps: np.ndarray, outcomes: np.ndarray, weight: float = 1.0) -> FittedTemperature:
     """`fit_temperature` on gaps that were taken in float64, padded to one of a few lengths."""
     if not gaps.any():
-        return Fit(1.0, 0.5, Status.NO_PAIRS)
+        return FittedTemperature(1.0, 0.5, Status.NO_PAIRS)
     scale = _root_mean_square(gaps)
     length = 2048
     while length < len(gaps):
@@ -139,7 +139,7 @@ def _fit(gaps: np.ndarray, outcomes: np.ndarray, weight: float = 1.0) -> Fit:
             f"The temperature could not be fitted. {status.message} "
             f"Or give {option('temperature')}."
         )
-    return Fit(scale * float(fit.temperature), float(fit.accuracy), status)
+    return FittedTemperature(scale * float(fit.temperature), float(fit.accuracy), status)
 
 
 def _root_mean_square(values: np.ndarray) -> float:

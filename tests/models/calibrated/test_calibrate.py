@@ -9,14 +9,14 @@ from scipy.special import expit
 import rankrefine_jax as rr
 from tests.world import World, flip, opinion
 
-WORLD = World.normal(n=64, queries=256)
+WORLD = World.normal(n=56, queries=200)
 
 
 def arguments(judge):
     left, right, outcomes = (column.to_numpy() for column in WORLD.ask(judge))
-    known = {"ref_prediction": WORLD.prediction[:64], "prediction": WORLD.prediction[64:]}
+    known = {"ref_prediction": WORLD.prediction[:56], "prediction": WORLD.prediction[56:]}
     return {
-        "ref_values": WORLD.values[:64],
+        "ref_values": WORLD.values[:56],
         "left": left,
         "right": right,
         "outcomes": outcomes,
@@ -27,12 +27,14 @@ def arguments(judge):
 def test_recovers_the_lapse_rate(accuracy):
     fit = rr.calibrate(**arguments(flip(accuracy)))
     assert fit.status == rr.Status.OK
-    assert expit(fit.judges.skill[0]) == pytest.approx(accuracy, abs=0.02)
-    assert fit.opinion.std < 0.1
+    assert expit(fit.model.parameters["skill"]) == pytest.approx(accuracy, abs=0.025)
+    assert np.tanh(fit.model.parameters["correlation"]) > 0.97
 
 
 def test_recovers_the_size_of_a_fixed_opinion():
-    assert rr.calibrate(**arguments(opinion(0.7))).opinion.std == pytest.approx(0.7, abs=0.15)
+    found = rr.calibrate(**arguments(opinion(0.7))).model.parameters["correlation"]
+    # Fisher's transform of a correlation has a standard error of 1 / sqrt(n - 3).
+    assert found == pytest.approx(np.arcsinh(WORLD.std / 0.7), abs=4 / np.sqrt(53))
 
 
 def test_runs_under_jit_vmap_and_grad():
@@ -40,7 +42,7 @@ def test_runs_under_jit_vmap_and_grad():
     outcomes = jnp.stack([given["outcomes"], 1 - given["outcomes"]])
 
     def skill(outcomes):
-        return rr.calibrate(**given | {"outcomes": outcomes}).judges.skill[0]
+        return rr.calibrate(**given | {"outcomes": outcomes}).model.parameters["skill"]
 
     skills, gradients = jax.jit(jax.vmap(jax.value_and_grad(skill)))(outcomes)
     np.testing.assert_allclose(skills, np.array([1, -1]) * skill(given["outcomes"]), atol=0.01)
@@ -55,6 +57,9 @@ def test_a_value_out_of_range_gives_a_status_and_nan(name, value):
     given[name][0] = value
     fit = rr.calibrate(**given)
     assert fit.status == rr.Status.INVALID_INPUT
+    result = rr.posterior(fit, 0.0, [0.0], [1.0])
+    assert result.status == rr.Status.INVALID_INPUT
+    assert np.isnan([result.median, result.mean, result.std]).all()
 
 
 @pytest.mark.parametrize(

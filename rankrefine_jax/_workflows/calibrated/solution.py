@@ -1,0 +1,177 @@
+"""A study's posteriors in the labels' own unit. It is all that reports and plots see of a model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import jax
+import numpy as np
+from scipy.special import ndtr
+
+from rankrefine_jax._data.study import Study
+from rankrefine_jax._models.calibrated import whole
+from rankrefine_jax._models.calibrated.arguments import Arrays
+from rankrefine_jax._models.calibrated.inference import asking
+from rankrefine_jax._models.calibrated.queries import Given, single_of
+from rankrefine_jax._models.calibrated.result import Posterior
+from rankrefine_jax._numerics.normal import Normal
+from rankrefine_jax._workflows.calibrated import version1
+from rankrefine_jax._workflows.calibrated.fit import Fit
+
+_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+_ITEMS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class SolvedStudy:
+    """Arrays over the items have the queries first."""
+
+    fit: Fit
+    study: Study
+    posterior: Posterior  # in the model's units
+    outcome: whole.Outcome | None = None  # None under a calibration of version 1
+    groups: np.ndarray | None = None
+
+    @property
+    def std(self) -> np.ndarray:
+        return self.fit.labels.unit * np.asarray(self.posterior.std, float)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.in_labels(np.asarray(self.posterior.mean))
+
+    def only(self, item: int) -> "SolvedStudy":
+        """Enough to read one item's quantiles."""
+        posterior = Posterior._make(x[item : item + 1] for x in self.posterior)
+        return SolvedStudy(self.fit, replace(self.study, std=None), posterior)
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        """`(items, levels)`, at the same levels for all the items or at each one's own."""
+        nodes, cdf = np.asarray(self.posterior.nodes), np.asarray(self.posterior.cdf)
+        levels = np.broadcast_to(levels, (len(cdf), np.shape(levels)[-1]))
+        return self.in_labels(_interpolate(levels, cdf, nodes))
+
+    def prob_above(self, threshold: float, *, or_equal: bool = False) -> np.ndarray:
+        nodes, cdf = np.asarray(self.posterior.nodes), np.asarray(self.posterior.cdf)
+        at = self.fit.labels.scaled(threshold)
+        at += (-1 if or_equal else 1) * _ROUNDING * (abs(at) + 1e-3)
+        chances = 1 - _interpolate(np.full((len(cdf), 1), at), nodes, cdf)[:, 0]
+        return np.where(np.isnan(cdf[:, 0]), np.nan, chances)
+
+    def in_labels(self, scaled: np.ndarray) -> np.ndarray:
+        """Undo the scaling. A value, a grade or a limit comes back as that very number."""
+        study, labels = self.study, self.fit.labels.restored(scaled)
+        exact = np.unique([*study.reference_value, *(x for x in study.bounds if x is not None)])
+        nearest = exact[np.searchsorted((exact[1:] + exact[:-1]) / 2, labels)]
+        is_same = np.abs(labels - nearest) <= _ROUNDING * self.fit.labels.unit * np.abs(scaled)
+        labels = np.where(is_same, nearest, labels)
+        if self.fit.is_version_1 and study.std is not None:
+            labels[np.flatnonzero(study.std == 0)] = study.prediction[study.std == 0].reshape(
+                -1, *(1,) * (labels.ndim - 1)
+            )
+        return labels
+
+    def shared_parts(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """Draws of the part of each item's normal score that it shares with other items."""
+        while True:
+            shared = np.zeros(len(self.std))
+            for loadings, members in self._loadings:
+                if members is None:
+                    shared += loadings @ rng.standard_normal(loadings.shape[1], np.float32)
+                else:
+                    shared += loadings * rng.standard_normal(members.max() + 1)[members]
+            yield shared
+
+    @cached_property
+    def own_std(self) -> np.ndarray:
+        """Of the rest of each item's normal score."""
+        shares = (np.square(x).reshape(len(x), -1).sum(axis=1) for x, _ in self._loadings)
+        return np.sqrt(np.maximum(np.ones(len(self.std)) - sum(shares), 1e-4))
+
+    def draws(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """`(items, n)`. A normal copula joins the items' own posteriors."""
+        parts = self.shared_parts(rng)
+        shared = np.array([next(parts) for _ in range(n)]).reshape(n, len(self.std)).T
+        return self.quantiles(
+            ndtr(shared + self.own_std[:, None] * rng.standard_normal(shared.shape))
+        )
+
+    @property
+    def standing(self) -> Normal:
+        """Where the judges would place each item."""
+        if self.outcome is None:
+            return Normal(self.posterior.median, self.posterior.std**2)
+        return Normal._make(np.asarray(x)[: len(self.std)] for x in self.outcome.beliefs.perception)
+
+    def gains(self, opponents: np.ndarray, threshold: float | None) -> np.ndarray:
+        """The worth of comparing each query with each of its `(queries, c)` opponents.
+
+        It is what the answer would tell of the query's side of the threshold, or of its median.
+        """
+        if self.outcome is None:
+            return version1.gains(self.fit, self.study, opponents, threshold)
+        bars = np.nan_to_num(self.posterior.median)
+        bars = bars if threshold is None else 0 * bars + self.fit.labels.scaled(threshold)
+        beliefs, standing = jax.device_get(self.outcome.beliefs), self.standing
+        found = np.empty(opponents.shape)
+        for start in range(0, len(opponents), _ITEMS_AT_ONCE):
+            rows = np.minimum(start + np.arange(_ITEMS_AT_ONCE), len(opponents) - 1)
+            own = jax.tree.map(lambda x: x[rows], beliefs)  # noqa: B023
+            theirs = Normal(*(x[opponents[rows]] for x in standing))
+            found[rows] = asking.gains(self.fit.calibration.model, own, theirs, bars[rows])
+        return found
+
+    @cached_property
+    def _loadings(self) -> list[tuple[np.ndarray, np.ndarray | None]]:
+        if self.outcome is None or self.groups is None:
+            return []
+        coefficients, groups = (np.asarray(x)[: len(self.std)] for x in self.outcome.shared)
+        loadings: list[tuple[np.ndarray, np.ndarray | None]] = [(coefficients, None)]
+        for loading, codes in zip(groups.T, self.groups.T, strict=True):
+            loadings.append((loading * (codes >= 0), np.unique(codes, return_inverse=True)[1]))
+        return loadings
+
+
+def solve(fit: Fit, study: Study, arrays: Arrays | None = None) -> SolvedStudy:
+    """`arrays` stands in for the study's own, such as with some values hidden."""
+    if fit.is_version_1:
+        return SolvedStudy(fit, study, version1.posteriors(fit, study))
+    arrays = arrays or fit.arrays(study)
+    outcome, n = whole.solve_arrays(arrays, fit.calibration), study.n_queries + study.n_references
+    posterior = jax.tree.map(lambda x: np.asarray(x)[:n], outcome.posterior)
+    return SolvedStudy(fit, study, posterior, outcome, np.asarray(arrays.items.groups)[:n])
+
+
+def without_regressor(fit: Fit, study: Study, query: int) -> SolvedStudy:
+    """As if one query had no prediction and no scores."""
+    if fit.is_version_1:
+        return solve(*version1.without_regressor(fit, study))
+    arrays = fit.arrays(study)
+    for column in (arrays.items.prediction, arrays.items.std, arrays.items.scores):
+        column[query] = np.nan
+    return solve(fit, study, arrays)
+
+
+def left_wins(fit: Fit, left: np.ndarray, right: np.ndarray, judges: np.ndarray) -> np.ndarray:
+    """The model's chance that a reference of each `left` value is called greater than `right`."""
+    values = fit.labels.scaled(np.append(left, right))
+    compared = values, np.ones(len(values)), None, np.tile(judges, 2), None
+    return np.asarray(_pair_wins(fit.calibration, Given((values[0], None), compared)), float)
+
+
+@jax.jit
+def _pair_wins(calibration: whole.Calibration, given: Given) -> jax.Array:
+    return single_of(calibration, given, given.per_comparison[0].dtype)[0].pair_wins()
+
+
+def _interpolate(at: np.ndarray, across: np.ndarray, up: np.ndarray) -> np.ndarray:
+    """Along each row, by bisection. At a vertical step, the result is the step's top."""
+    rows, last = np.arange(len(at))[:, None], across.shape[1] - 1
+    below = np.zeros(at.shape, int)
+    for step in 2 ** np.arange(last.bit_length())[::-1]:
+        trial = np.minimum(below + step, last)
+        below = np.where(across[rows, trial] <= at, trial, below)
+    above = np.minimum(below + 1, last)
+    x0, x1, y0, y1 = (x[rows, i].astype(float) for x in (across, up) for i in (below, above))
+    share = np.clip((at - x0) / np.where(x1 > x0, x1 - x0, np.inf), 0, 1)
+    return y0 + share * (y1 - y0)

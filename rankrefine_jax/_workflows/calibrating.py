@@ -1,0 +1,46 @@
+"""`calibrate_table`: three tables in, a calibration and its report out."""
+
+from collections.abc import Sequence
+
+from rankrefine_jax._data.frames import Frame, from_frames
+from rankrefine_jax._data.study import Study
+from rankrefine_jax._workflows.calibrated.method import solved
+from rankrefine_jax._workflows.calibrated.report import report_on
+from rankrefine_jax._workflows.calibrated.stored import TableCalibration
+from rankrefine_jax._workflows.gathering import study_of
+from rankrefine_jax._workflows.options import Options
+
+
+def calibrate_table(
+    predictions: Frame,
+    references: Frame,
+    comparisons: Frame | None,
+    *,
+    score: str | Sequence[str] | None = None,
+    std: float | None = None,
+    level: float = 0.9,
+) -> TableCalibration:
+    """Fit the calibrated model once, for later batches, and report what to expect of it.
+
+    The report holds a fifth of the references out at a time, in whole groups if the queries
+    come from other groups, and refines them as if they were queries.
+
+    Args:
+        predictions: the queries, as for `refine_table`. It may have no rows.
+        references: the items of known value.
+        comparisons: the judge's answers, or None.
+        score: as for `refine_table`.
+        std: as for `refine_table`.
+        level: the probability of the intervals whose coverage is reported.
+
+    Returns:
+        A `TableCalibration`: print its `report`, `save` it, or pass it as `calibration=`.
+    """
+    options = Options(score=score, std=std, level=level)
+    inputs = from_frames(predictions, references, comparisons)
+    return calibrate_study(study_of(inputs, options), options.level)
+
+
+def calibrate_study(study: Study, level: float) -> TableCalibration:
+    fit = solved(study, None).fit
+    return TableCalibration(report_on(study, level), fit)

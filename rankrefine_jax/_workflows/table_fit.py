@@ -1,0 +1,159 @@
+"""`fit_table`: one sheet of items in, and a fit out that gives the sheet back with its results."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from rankrefine_jax._data.frames import Frame, from_sheet, group_frame, pair_frame, sheet_frame
+from rankrefine_jax._data.inputs import Inputs
+from rankrefine_jax._numerics.status import Status
+from rankrefine_jax._workflows.calibrated.fit import Fit
+from rankrefine_jax._workflows.calibrated.means import group_means
+from rankrefine_jax._workflows.calibrated.method import item_columns, solved
+from rankrefine_jax._workflows.calibrated.report import Report, report_on
+from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
+from rankrefine_jax._workflows.calibrated.stored import TableCalibration
+from rankrefine_jax._workflows.gathering import study_of
+from rankrefine_jax._workflows.options import Options, check_counts
+from rankrefine_jax._workflows.refining import announce, with_status_words
+from rankrefine_jax._workflows.suggesting import suggest
+
+
+@dataclass(frozen=True, eq=False)
+class TableFit:
+    """What `fit_table` returns. It also serves as the `calibration=` of a later batch."""
+
+    _items: Frame = field(repr=False)
+    _inputs: Inputs = field(repr=False)
+    _solution: SolvedStudy = field(repr=False)
+
+    @property
+    def status(self) -> Status:
+        """The gravest warning that applies to the fit, or `Status.OK`."""
+        return Status(self._solution.fit.calibration.status)
+
+    @cached_property
+    def report(self) -> Report:
+        """What held-out references say to expect. It is measured on first use. Print it."""
+        return report_on(self._solution.study, 0.9)
+
+    def table(
+        self,
+        *,
+        level: float = 0.9,
+        threshold: float | None = None,
+        top: int | None = None,
+        lower_is_better: bool = False,
+    ) -> Frame:
+        """Every row and column of the items, in order, with the result's columns added.
+
+        They are `refined`, `refined_std`, `lower`, `upper`, `n_comparisons` and `status`, and they
+        replace those of an earlier result. A reference has its value as `refined`, and the status
+        `reference`. The options are those of `refine_table`; only queries compete for the `top`.
+        """
+        options = Options(
+            level=level, threshold=threshold, top=top, lower_is_better=lower_is_better
+        )
+        columns = with_status_words(item_columns(self._solution, options), self._solution.study)
+        return sheet_frame(self._items, self._inputs, columns)
+
+    def means(self, by: str, *, level: float = 0.9) -> Frame:
+        """The mean value of each group's items, measured or not. `by` is one of the fit's `groups`.
+
+        The columns are `by`, `mean`, `lower`, `upper`, `std`, `n_items` and `n_references`.
+        """
+        columns = group_means(self._solution, by, Options(level=level).level)
+        codes = self._solution.study.groups[by].codes
+        examples = self._inputs.sheet_rows[np.unique(codes, return_index=True)[1]]
+        return group_frame(self._items, self._inputs, examples, columns)
+
+    def draws(self, n: int, *, seed: int = 0) -> np.ndarray:
+        """`(n, items)` values, in the order of the rows. Each draw is one plausible whole sheet.
+
+        The items of a draw share the uncertainty of the coefficients and of their groups' effects.
+        """
+        check_counts(n=n, seed=seed)
+        drawn = self._solution.draws(n, np.random.default_rng(seed))
+        return drawn[np.argsort(self._inputs.sheet_rows)].T
+
+    def suggest(
+        self,
+        budget: int,
+        *,
+        top: int | None = None,
+        within: str | None = None,
+        lower_is_better: bool = False,
+        seed: int = 0,
+    ) -> Frame:
+        """At most `budget` pairs to ask next, under `left` and `right`; see `suggest_table`."""
+        options = Options(top=top, lower_is_better=lower_is_better)
+        left, right = suggest(
+            self._inputs,
+            options,
+            per_query=1,
+            budget=budget,
+            seed=seed,
+            within=within,
+            solution=self._solution,
+        )
+        return pair_frame(self._items, self._items, self._inputs, left, right)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the calibration and its report, for a later batch's `calibration=`."""
+        TableCalibration(self.report, self._fit).save(path)
+
+    @property
+    def _fit(self) -> Fit:
+        return self._solution.fit
+
+
+def fit_table(
+    items: Frame,
+    comparisons: Frame | None = None,
+    *,
+    rankings: Frame | None = None,
+    scores: str | Sequence[str] = (),
+    groups: str | Sequence[str] | None = None,
+    bounds: tuple[float | None, float | None] | None = None,
+    calibration: object = None,
+) -> TableFit:
+    """Fit the calibrated model to one table of items, and to whatever the judges said of them.
+
+    The tables are pandas or Polars frames. The order of their rows changes nothing.
+
+    Args:
+        items: `id` and `value`, which is empty for a query and may be a limit such as `<3`.
+            Optionally `prediction`, `std`, `group`, and any other columns.
+        comparisons: `left`, `right`, `outcome` and optionally `judge`, for any two items.
+        rankings: `list`, `id`, `rank` and optionally `judge`. Rank 1 is the greatest, and equal
+            ranks tie.
+        scores: columns of `items` that may say something of the value, on any scale, in either
+            direction, and with gaps.
+        groups: columns of `items` that group them. By default `group`, if there is one.
+        bounds: `(low, high)`, which no value passes. Either may be `None`.
+        calibration: an earlier fit or the path of a saved one, in place of a new fit.
+
+    Raises:
+        InputError: for a table that cannot be used, or an option that is out of range.
+
+    Warns:
+        DataWarning: of a doubtful reference, and of a judge that cannot be trusted.
+
+    >>> import numpy as np
+    >>> import polars as pl
+    >>> import rankrefine_jax as rr
+    >>> truth, noise = np.random.default_rng(0).normal(size=(2, 60))
+    >>> values = [*truth[:40], *[None] * 20]
+    >>> items = pl.DataFrame({"id": range(60), "value": values, "dock": 0.2 * noise - truth})
+    >>> result = rr.fit_table(items, scores="dock").table()
+    >>> print(np.abs(result["refined"].to_numpy() - truth).max() < 0.8, result["status"][0])
+    True reference
+    """
+    options = Options(score=scores, groups=groups, bounds=bounds, calibration=calibration)
+    inputs = from_sheet(items, comparisons, rankings)
+    study = study_of(inputs, options)
+    announce(study)
+    return TableFit(items, inputs, solved(study, calibration))
