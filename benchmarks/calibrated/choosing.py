@@ -2,21 +2,24 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import lru_cache
 from itertools import product
 from pathlib import Path
 
+import jax
 import numpy as np
 import polars as pl
 
 from benchmarks.calibrated.chemistry import solubility
 from benchmarks.calibrated.decisions import TOP
-from benchmarks.calibrated.scoring import fitted, hits, over_sets, progress, refined
+from benchmarks.calibrated.scoring import hits, over_sets, progress, refined
 from benchmarks.datasets import NAMES
+from benchmarks.protocol import JUDGES as SIMULATED
 from benchmarks.protocol import as_study, beta, simulate_comparisons
 from benchmarks.splits import Split, load_split
-from rankrefine_jax._data.study import Comparisons, Study
-from rankrefine_jax._workflows.calibrated.choosing import Asked, choose_pairs
+from rankrefine_jax._data.study import Links, Study, subset
+from rankrefine_jax._workflows.calibrated.choosing import Request, choose_pairs
+from rankrefine_jax._workflows.calibrated.method import solved
 from rankrefine_jax._workflows.options import Options
 
 JUDGES = ("flip", "opinion")
@@ -24,13 +27,12 @@ ACCURACY = 0.8
 
 
 def by_query(data: Path, seeds: int) -> pl.DataFrame:
-    """Beta after so many comparisons a query, chosen one round at a time or drawn at random."""
+    """Beta after so many comparisons a query, chosen in rounds or drawn at random."""
     rows: list[dict[str, object]] = []
     for judge, name, seed in progress(product(JUDGES, NAMES, range(seeds)), "Choosing"):
         split = load_split(data, name, seed)
-        rounds = list(_rounds(split, judge, 10))
+        rounds = list(_rounds(split, judge, 10, budget=len(split.truth)))
         studies = {f"{k} chosen": rounds[k - 1] for k in (3, 10)}
-        *_, studies["10 on average"] = _rounds(split, judge, 10, budget=len(split.truth))
         studies |= {f"{k} random": _random(split, judge, k) for k in (3, 10, 30)}
         betas = {arm: beta(split, refined(study)[0]["refined"]) for arm, study in studies.items()}
         rows.append({"case": f"{judge} {ACCURACY:.2f}", "set": name, **betas})
@@ -55,27 +57,37 @@ def for_top(data: Path, seeds: int) -> pl.DataFrame:
 
 
 def _random(split: Split, judge: str, k: int) -> Study:
-    return as_study(split, simulate_comparisons(split, judge, ACCURACY, k))
+    study = as_study(split, simulate_comparisons(split, judge, ACCURACY, k))
+    return study.with_links(_answered(split, judge, study.links.left, study.links.right))
+
+
+def _answered(split: Split, judge: str, left: np.ndarray, right: np.ndarray) -> Links:
+    """From one table of the judge's answers to all pairs, so that every arm has the same judge."""
+    ranks = np.unique(np.append(split.truth, split.ref_values), return_inverse=True)[1]
+    table = _all_answers(judge, split.seed, tuple(ranks.tolist()))
+    return Links.of(left, right, np.where(left < right, table[left, right], 1 - table[right, left]))
+
+
+@lru_cache(1)
+def _all_answers(judge: str, seed: int, ranks: tuple[int, ...]) -> np.ndarray:
+    pairs, table = np.triu_indices(len(ranks), 1), np.zeros((len(ranks), len(ranks)), np.float32)
+    table[pairs] = SIMULATED[judge](
+        jax.random.key(seed), np.array(ranks), *pairs, accuracy=ACCURACY
+    )
+    return table
 
 
 def _rounds(
-    split: Split, judge: str, rounds: int, budget: int | None = None, top: int | None = None
+    split: Split, judge: str, rounds: int, budget: int, top: int | None = None
 ) -> Iterator[Study]:
-    """The study after each round, choosing under a calibration on the reference pairs."""
-    everything = _random(split, judge, len(split.ref_values))
-    n_queries = everything.n_queries
-    answers = everything.comparisons.outcome.reshape(n_queries, -1)
-    study = replace(everything, comparisons=Comparisons.of())
-    options = Options(calibration=fitted(study), top=top)
+    """The study after each round, starting from the reference pairs, with a new fit each time."""
+    study = _random(split, judge, 1)
+    links = subset(study.links, np.minimum(study.links.left, study.links.right) >= study.n_queries)
+    study, together = study.with_links(links), np.zeros(study.n_queries + study.n_references, int)
     for _ in range(rounds):
-        own = study.comparisons
+        request = Request(np.stack([links.left, links.right]), 1, budget, 0, together)
         with warnings.catch_warnings(action="ignore"):
-            pairs = choose_pairs(
-                study, Asked(own.query, n_queries + own.reference), options, 1, budget, 0
-            )
-        query = np.append(own.query, np.minimum(*pairs))
-        reference = np.append(own.reference, np.maximum(*pairs) - n_queries)
-        on_left = np.append(own.query_on_left, pairs[0] < pairs[1])
-        asked = Comparisons.of(query, reference, answers[query, reference], query_on_left=on_left)
-        study = replace(study, comparisons=asked)
+            pairs = choose_pairs(solved(study, None), Options(top=top), request)
+        links = Links.joined(links, _answered(split, judge, *pairs))
+        study = study.with_links(links)
         yield study

@@ -1,6 +1,5 @@
 """Pick the best 50 of 2,000 candidates, and see what was gained and what was promised."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,23 +10,23 @@ import numpy as np
 import polars as pl
 from scipy.stats import spearmanr
 
+from benchmarks.calibrated import stack
 from benchmarks.calibrated.chemistry import Campaign, new_scaffolds, solubility
 from benchmarks.calibrated.scoring import hits, progress, refined
 from benchmarks.protocol import as_study, beta, coverage, simulate_comparisons
-from rankrefine_jax._data.study import Comparisons, Pairs, Study
-from rankrefine_jax._workflows.calibrated.method import calibrate_study
-from rankrefine_jax._workflows.scores import with_scores
+from rankrefine_jax._data.study import Grouping, Links, Study
 
 TOP = 50
 
-# Each case's campaign, and the sign that turns logP into a score; 0 for a simulated judge.
-_CASES: dict[str, tuple[Callable[[Path, int], Campaign], int]] = {
-    "descriptor forest": (partial(solubility, descriptors=True), -1),
-    "fingerprint forest": (partial(solubility, descriptors=False), -1),
-    "lower 60%": (partial(solubility, descriptors=False, lowest=0.6), -1),
-    "lower 60%, flip 0.80": (partial(solubility, descriptors=False, lowest=0.6), 0),
-    "scaffolds, left out": (partial(new_scaffolds, leave_out=True), 1),
-    "scaffolds, out-of-bag": (partial(new_scaffolds, leave_out=False), 1),
+# Each case's campaign, and its judge: logP as a score, logP's comparisons, or a simulated one.
+_CASES: dict[str, tuple[Callable[[Path, int], Campaign], str]] = {
+    "descriptor forest": (partial(solubility, descriptors=True), "score"),
+    "descriptor forest, logP compares": (partial(solubility, descriptors=True), "compares"),
+    "fingerprint forest": (partial(solubility, descriptors=False), "score"),
+    "lower 60%": (partial(solubility, descriptors=False, lowest=0.6), "score"),
+    "lower 60%, flip 0.80": (partial(solubility, descriptors=False, lowest=0.6), "flip"),
+    "scaffolds, left out": (partial(new_scaffolds, leave_out=True), "score"),
+    "scaffolds, out-of-bag": (partial(new_scaffolds, leave_out=False), "score"),
 }
 
 
@@ -50,27 +49,23 @@ def run(data: Path, seeds: int) -> pl.DataFrame:
     return means.transpose(include_header=True, header_name="measure", column_names="case")
 
 
-def _measure(campaign: Campaign, sign: int) -> dict[str, float | None]:
+def _measure(campaign: Campaign, judge: str) -> dict[str, float | None]:
     split, truth = campaign.split, campaign.split.truth
-    study = _study(campaign, sign)
-    calibration = None
-    if campaign.groups is not None:
-        with warnings.catch_warnings(action="ignore"):
-            calibration = calibrate_study(study, 0.9)
-    result, said = refined(study, calibration=calibration)
+    study = _study(campaign, judge)
+    result, said = refined(study, top=TOP)
     chosen = np.argsort(-result["refined"])[:TOP]
     is_covered = (result["lower"] <= truth) & (truth <= result["upper"])
     return {
         "beta": beta(split, result["refined"]),
-        "beta, gated": beta(split, refined(study, method="gated")[0]["refined"]),
+        "beta, stack": beta(split, stack.on_study(study)),
         "top-50 hits": hits(truth, result["refined"], TOP),
+        "top-50 hits, promised": result["prob_top"][chosen].mean(),
         "top-50 hits, regressor": hits(truth, split.prediction, TOP),
         "chosen in the top tenth": _in_top_tenth(truth, result["refined"]),
         "chosen in the top tenth, regressor": _in_top_tenth(truth, split.prediction),
         "Spearman": spearmanr(result["refined"], truth).statistic,
         "Spearman, regressor": spearmanr(split.prediction, truth).statistic,
         "coverage": coverage(split, result["lower"], result["upper"]),
-        "coverage, promised": calibration and calibration.report.held_out["both"].coverage,
         "coverage of the chosen": is_covered[chosen].mean(),
         "overprediction of the chosen": (result["refined"] - truth)[chosen].mean(),
         "runs warned of a shift": float("shifted" in said),
@@ -81,10 +76,16 @@ def _in_top_tenth(truth: np.ndarray, merit: np.ndarray) -> float:
     return float(np.mean(truth[np.argsort(-merit)[:TOP]] >= np.quantile(truth, 0.9)))
 
 
-def _study(campaign: Campaign, sign: int) -> Study:
+def _study(campaign: Campaign, judge: str) -> Study:
     study = as_study(campaign.split, simulate_comparisons(campaign.split, "flip", 0.8, 30))
-    study = replace(study, reference_group=campaign.groups)
-    if not sign:
-        return study
-    unjudged = replace(study, comparisons=Comparisons.of(), pairs=Pairs.of())
-    return with_scores(unjudged, sign * campaign.logp, "logP")
+    if campaign.groups is not None:
+        codes = np.append(np.full(study.n_queries, -1), campaign.groups)
+        study = replace(
+            study, groups={"scaffold": Grouping(codes, tuple(map(str, np.unique(campaign.groups))))}
+        )
+    if judge == "compares":
+        gaps = campaign.logp[study.links.right] - campaign.logp[study.links.left]
+        return study.with_links(replace(study.links, outcome=(np.sign(gaps) + 1) / 2))
+    if judge == "score":
+        return replace(study.with_links(Links.of()), scores={"logP": campaign.logp})
+    return study

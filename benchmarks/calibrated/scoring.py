@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -10,11 +9,10 @@ import polars as pl
 from rich.console import Console
 from rich.progress import track
 
+from benchmarks.calibrated import stack
 from benchmarks.protocol import beta, coverage
 from benchmarks.splits import Split
-from rankrefine_jax._data.study import Comparisons, Study
-from rankrefine_jax._workflows.calibrated.fit import Fit
-from rankrefine_jax._workflows.calibrated.method import choose_fit
+from rankrefine_jax._data.study import Study
 from rankrefine_jax._workflows.options import Options
 from rankrefine_jax._workflows.paper.methods import Columns
 from rankrefine_jax._workflows.refining import refine_study
@@ -26,12 +24,6 @@ def progress(items: Iterable[Item], description: str) -> Iterable[Item]:
     return track(list(items), description, console=Console(stderr=True))
 
 
-def fitted(study: Study) -> Fit:
-    """The calibration that `refine_table` would fit."""
-    with warnings.catch_warnings(action="ignore"):
-        return choose_fit(study, None)
-
-
 def refined(study: Study, **options: object) -> tuple[Columns, str]:
     """The result's columns, and the text of the warnings."""
     with warnings.catch_warnings(record=True, action="always") as caught:
@@ -39,19 +31,19 @@ def refined(study: Study, **options: object) -> tuple[Columns, str]:
     return columns, " ".join(str(warning.message) for warning in caught)
 
 
-def scores(split: Split, study: Study, *, paper: bool = True) -> dict[str, float | None]:
-    """Beta and coverage, beside those of recalibration alone and of the paper's method."""
-    calibration = fitted(study)
-    both, _ = refined(study, calibration=calibration)
-    alone, _ = refined(replace(study, comparisons=Comparisons.of()), calibration=calibration)
+def scores(split: Split, study: Study) -> dict[str, float | None]:
+    """Beta and coverage, beside the ridge stack's beta and the paper's method."""
+    result, _ = refined(study)
     row: dict[str, float | None] = {
-        "beta": beta(split, both["refined"]),
-        "coverage": coverage(split, both["lower"], both["upper"]),
-        "recalibrated": beta(split, alone["refined"]),
+        "beta": beta(split, result["refined"]),
+        "coverage": coverage(split, result["lower"], result["upper"]),
+        "stack": None,
         "gated": None,
         "gated coverage": None,
     }
-    if paper and len(study.pairs):
+    if study.n_references > 2:
+        row["stack"] = beta(split, stack.on_study(study))
+    if len(study.pairs) and study.n_references > 2:
         gated, _ = refined(study, method="gated")
         row["gated"] = beta(split, gated["refined"])
         row["gated coverage"] = coverage(split, gated["lower"], gated["upper"])

@@ -96,6 +96,8 @@ SCARCE: dict[str, Case] = {
 HARD: dict[str, Case] = {
     "10 references, a coin": partial(few_references, count=10, accuracy=0.5),
     "5 references, flip 0.65": partial(few_references, count=5, accuracy=0.65),
+    "2 references, flip 0.65": partial(few_references, count=2, accuracy=0.65),
+    "1 reference, flip 0.65": partial(few_references, count=1, accuracy=0.65),
     "R² 0.999": partial(fine_regressor, r2=0.999),
     "R² 0.99, queries beyond the references": partial(fine_regressor, r2=0.99, cut=0.6),
     "R² 0.9, 60% at a limit": partial(fine_regressor, r2=0.9, limit=0.6),
