@@ -1,4 +1,4 @@
-"""Times `rankrefine refine` from a cold start, on generated files with text ids in random order.
+"""Times `rankrefine refine` on a first and a later run, on generated files with text ids.
 
 python -m benchmarks.command [--method M] [--queries N ...]
 """
@@ -49,7 +49,7 @@ def measure(script: str, *arguments: str) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--method", default="calibrated")
-    parser.add_argument("--queries", type=int, nargs="+", default=[2_000, 1_000_000])
+    parser.add_argument("--queries", type=int, nargs="+", default=[2_000, 20_000])
     arguments = parser.parse_args()
 
     rows = []
@@ -70,11 +70,14 @@ def main() -> None:
                 f"--output={folder / 'result.parquet'}",
                 *(f"--{role}={folder / role}.parquet" for role in ROLES),
             )
-            # A short run is repeated, since other tenants of a machine can slow it by a third.
-            runs = sorted(measure(*command) for _ in range(5 if queries < 10**5 else 1))
-        seconds, gigabytes = runs[len(runs) // 2]
-        rows.append(f"| {queries:,} | {seconds:.1f} | {gigabytes:.1f} | {seconds / floor:.1f} |")
-    print("| queries | seconds | peak GB | times the floor |\n|---|---|---|---|", *rows, sep="\n")
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "compiled")
+            (first, gigabytes), (later, _) = measure(*command), measure(*command)
+        rows.append(
+            f"| {queries:,} | {first:.1f} | {first / floor:.1f} "
+            f"| {later / floor:.1f} | {gigabytes:.1f} |"
+        )
+    header = "| queries | first run, s | times the floor | a later run | peak GB |"
+    print(header, "|--:" * 5 + "|", *rows, sep="\n")
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def _guesses(items: pl.DataFrame, scores: list[str]) -> np.ndarray:
 def _rectified(items: pl.DataFrame) -> pl.DataFrame:
     """The guesses' mean plus their mean error on the labels, with Student's 90% interval.
 
-    This is prediction-powered inference (Angelopoulos et al., 2023) for a finite population.
+    This is prediction-powered inference for a finite population.
     """
     residual = pl.col("value") - pl.col("guess")
     half = t.ppf(0.95, _LABELS - 1) * residual.std() * (1 / _LABELS - 1 / pl.len()).sqrt()

@@ -96,9 +96,9 @@ def as_comparisons(pairs: Any, outcomes: np.ndarray, judges: str | np.ndarray) -
 
 def earlier_comparisons(inputs: Inputs) -> pl.DataFrame:
     """The answered comparisons that the user gave."""
-    study = Inputs(
-        inputs.predictions, inputs.references, inputs.comparisons, (), inputs.sheet
-    ).whole_study
+    if inputs.rankings:
+        inputs = Inputs(inputs.predictions, inputs.references, inputs.comparisons, (), inputs.sheet)
+    study = inputs.whole_study
     links = study.links
     return as_comparisons(
         np.column_stack([links.left, links.right]),

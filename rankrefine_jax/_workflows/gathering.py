@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from rankrefine_jax._data.inputs import Inputs
-from rankrefine_jax._data.messages import InputError, option, quote
+from rankrefine_jax._data.messages import InputError, option, quote, quote_all, warn
 from rankrefine_jax._data.study import Study
+from rankrefine_jax._data.table import header_key
+from rankrefine_jax._workflows.calibrated.fit import Fit
 from rankrefine_jax._workflows.calibrated.method import stored_fit
 from rankrefine_jax._workflows.options import Options
 from rankrefine_jax._workflows.scores import with_scores
@@ -29,12 +31,25 @@ def study_of(inputs: Inputs, options: Options) -> Study:
         raise InputError(f"The calibration has no grouping {quote(min(unknown))}. Calibrate again.")
     study = replace(
         inputs.whole_study,
-        scores={name: inputs.scores(name) for name in options.score or (fit.scores if fit else ())},
+        scores={name: inputs.scores(name) for name in _score_names(inputs, options, fit)},
         groups={name: inputs.grouping(name) for name in groups},
         bounds=options.bounds or (None, None),
     )
     _check_bounds(inputs, study)
     return _with_std(study, options.std)
+
+
+def _score_names(inputs: Inputs, options: Options, fit: Fit | None) -> list[str]:
+    """A given fit knows its own scores, and can make nothing of others."""
+    named = list(options.score or ())
+    if fit is None:
+        return named
+    if new := [x for x in named if header_key(x) not in map(header_key, fit.scores)]:
+        warn(f"The calibration has no score {quote_all(new)}, so it is not used. Calibrate again.")
+    found = [x for x in fit.scores if inputs.predictions.has(x) and inputs.references.has(x)]
+    if lacking := [x for x in fit.scores if x not in found]:
+        warn(f"The tables lack the calibration's score {quote_all(lacking)}, which counts as gaps.")
+    return found
 
 
 def _query_by_query(inputs: Inputs, options: Options, who: str) -> Study:

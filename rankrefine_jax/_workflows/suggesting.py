@@ -8,7 +8,7 @@ from rankrefine_jax._data.frames import Frame, from_frames, pair_frame
 from rankrefine_jax._data.inputs import Inputs
 from rankrefine_jax._workflows.calibrated.choosing import Request, choose_pairs
 from rankrefine_jax._workflows.calibrated.fit import fit_study
-from rankrefine_jax._workflows.calibrated.method import given_fit
+from rankrefine_jax._workflows.calibrated.method import stored_fit
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy, solve
 from rankrefine_jax._workflows.gathering import study_of
 from rankrefine_jax._workflows.options import Options, check_counts
@@ -83,7 +83,7 @@ def suggest(
         groups = inputs.grouping(within).codes
     if solution is None:
         study, given = study_of(inputs, options), options.calibration
-        solution = solve(fit_study(study) if given is None else given_fit(given, study), study)
+        solution = solve(fit_study(study) if given is None else stored_fit(given), study)
     asked = [np.stack([solution.study.others.left, solution.study.others.right])] + [
         np.stack([inputs.items.require(table, side) for side in ("left", "right")])
         for table in inputs.comparisons

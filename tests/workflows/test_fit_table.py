@@ -134,8 +134,14 @@ def test_a_saved_fit_serves_a_later_sheet(fit, tmp_path):
     later = rr.fit_table(ITEMS, COMPARISONS, calibration=tmp_path / "fit.json")
     assert_frame_equal(later.table(), fit.table())
     assert rr.TableCalibration.load(tmp_path / "fit.json").report == fit.report
-    with pytest.raises(rr.InputError, match="calibration's scores are 'dock', 'noise'"):
-        rr.fit_table(ITEMS, scores="dock", calibration=fit)
+    with pytest.warns(rr.DataWarning, match="lack the calibration's score 'dock'"):
+        blind = rr.fit_table(ITEMS.drop("dock"), COMPARISONS, calibration=fit).table()
+    assert blind["refined_std"].mean() > fit.table()["refined_std"].mean()
+
+
+def test_a_sheet_with_every_item_measured_comes_back_as_it_is(fit):
+    table = rr.fit_table(ITEMS.with_columns(value=TRUTH), COMPARISONS, **COLUMNS).table(top=3)
+    np.testing.assert_array_equal(table["refined"], TRUTH)
 
 
 def test_draws_have_the_table_s_margins_and_move_together_within_a_group(scored):

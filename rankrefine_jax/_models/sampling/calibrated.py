@@ -13,6 +13,8 @@ from jax.typing import ArrayLike
 
 from rankrefine_jax._models.calibrated.calibration import Calibration
 from rankrefine_jax._models.calibrated.inference.marginals import given_perception
+from rankrefine_jax._models.calibrated.model.items import Noise
+from rankrefine_jax._models.calibrated.model.warp import Warp
 from rankrefine_jax._models.calibrated.queries import Given, map_singles, single_of, solve_single
 from rankrefine_jax._models.calibrated.result import read
 from rankrefine_jax._models.calibrated.single import Single
@@ -66,19 +68,31 @@ def calibrated_model(
         found = map_singles(solve_single, calibration, given, block=256)
         return numpyro.deterministic(name, read(ndtr(own), found.cdf, found.nodes))
 
-    singles, is_valid = map_singles(
-        lambda *posed: posed, _without_effects(calibration), given, block=4096
-    )
     opinions = standard_normal(f"{name}_opinions", (*batch, len(calibration.panel.voices)), dtype)
+    evidence, warp, mean, noise = _joints(calibration, given, own, opinions)
+    numpyro.factor(f"{name}_evidence", evidence)
+    return numpyro.deterministic(name, _in_labels(warp, mean + sample_noise(name, noise)))
+
+
+@jax.jit
+def _in_labels(warp: Warp, latent: Array) -> Array:
+    return warp.scale.observed(warp.inverse(latent))
+
+
+@jax.jit
+def _joints(
+    calibration: Calibration, given: Given, own: Array, opinions: Array
+) -> tuple[Array, Warp, Array, Noise]:
+    """`_joint` for the whole batch. The warp and the noise's shape are the same for all."""
+    calibration = _without_effects(calibration)
+    singles, is_valid = map_singles(lambda *posed: posed, calibration, given, block=4096)
     joint = _joint
-    for _ in batch:
+    for _ in own.shape:
         joint = jax.vmap(joint)
-    evidence, signal, var = joint(singles, own, opinions)
-    numpyro.factor(f"{name}_evidence", jnp.where(is_valid, evidence, jnp.nan).sum())
-    first = jax.tree.map(lambda x: x[(0,) * len(batch)], (singles.warp, singles.noise.wide_share))
-    warp, noise = first[0], singles.noise._replace(var=var, wide_share=first[1])
-    value = warp.scale.observed(warp.inverse(signal + sample_noise(name, noise)))
-    return numpyro.deterministic(name, value)
+    evidence, mean, var = joint(singles, own, opinions)
+    shared = singles.warp, singles.noise.wide_share
+    warp, wide_share = jax.tree.map(lambda x: x[(0,) * own.ndim], shared)
+    return jnp.where(is_valid, evidence, jnp.nan).sum(), warp, mean, Noise(var, wide_share)
 
 
 def _without_effects(calibration: Calibration) -> Calibration:

@@ -19,12 +19,17 @@ from rankrefine_jax._models.calibrated.inference.fitting import Evidence
 from rankrefine_jax._models.calibrated.inference.propagation import Graph
 from rankrefine_jax._models.calibrated.inference.regression import einsum
 from rankrefine_jax._models.calibrated.model.features import features_of
-from rankrefine_jax._models.calibrated.model.items import Noise
+from rankrefine_jax._models.calibrated.model.items import Labels, Noise
 from rankrefine_jax._models.calibrated.model.priors import Parameters, Prior
 from rankrefine_jax._models.calibrated.model.warp import Warp
 from rankrefine_jax._models.calibrated.studies import Bounds, as_bounds, study_arrays
 from rankrefine_jax._numerics.host import on_host
 from rankrefine_jax._numerics.normal import Normal
+
+# NumPyro first runs a model one operation at a time, which would compile each of them alone.
+_features_of, _at = jax.jit(features_of), jax.jit(Evidence.at)
+_log_labels, _log_answers = jax.jit(Labels.log_likelihood), jax.jit(propagation.log_answers)
+_in_labels = jax.jit(lambda scale, p, latent: scale.observed(Warp.of(scale, p).inverse(latent)))
 
 
 def study_model(
@@ -85,7 +90,7 @@ def study_model(
         panel = calibration.panel
     graph = on_host(pairs.graph_of, dtype, heard, panel)
     known, scale, standards, p = jax.tree.map(jnp.asarray, (known, scale, standards, p))
-    features = features_of(known, standards, columns.members_of(padded.items.groups[:n]))
+    features = _features_of(known, standards, columns.members_of(padded.items.groups[:n]))
     problem = Evidence(
         known.values,
         known.censored,
@@ -95,21 +100,21 @@ def study_model(
         scale,
         standards,
     )
-    design, labels = problem.at(p)
+    design, labels = _at(problem, p)
 
     coefficients = standard_normal(f"{name}_coefficients", design.rows.shape[-1], dtype)
     effects = standard_normal(f"{name}_effects", len(standards.groups) + 1, dtype)
     own = standard_normal(f"{name}_own", n, dtype)
     signal, perception = einsum("fic,c->fi", design.rows, coefficients) + design.own * own[None]
     signal += design.group * effects[features.slot]
-    measured = labels.log_likelihood(Normal(signal, jnp.zeros_like(signal)), design.noise)
+    measured = _log_labels(labels, Normal(signal, jnp.zeros_like(signal)), design.noise)
     numpyro.factor(
         f"{name}_labels", jnp.logaddexp(measured, labels.log_blunder).sum(where=labels.is_known)
     )
     hear(name, p, design.seen + perception, graph, problem.outcomes)
 
     latent = design.offset + signal + sample_noise(name, design.noise)
-    value = scale.observed(Warp.of(scale, p).inverse(latent))
+    value = _in_labels(scale, p, latent)
     return numpyro.deterministic(name, jnp.where(labels.is_known, known.values, value))
 
 
@@ -130,7 +135,7 @@ def hear(name: str, p: Parameters, perception: Array, graph: Graph, outcomes: Ar
     noise = standard_normal(f"{name}_pairs", int(is_repeated.sum()), dtype)
     gaps = (ends[0] - ends[1]).at[np.flatnonzero(is_repeated)].add(pair_noise * noise)
     beliefs = Normal(gaps[graph.pair], jnp.where(is_repeated[graph.pair], 0, pair_noise**2))
-    numpyro.factor(f"{name}_answers", propagation.log_answers(p, graph, outcomes, beliefs).sum())
+    numpyro.factor(f"{name}_answers", _log_answers(p, graph, outcomes, beliefs).sum())
 
 
 def sample_noise(name: str, noise: Noise) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rankrefine_jax._data.messages import InputError, quote_all
+from rankrefine_jax._data.messages import InputError
 from rankrefine_jax._data.study import Grouping, Study
 from rankrefine_jax._models.calibrated import whole
 from rankrefine_jax._models.calibrated.arguments import MAX_GROUPINGS, MAX_SCORES, Arrays
@@ -72,7 +72,8 @@ class Fit:
             "std": study.of_items(study.std, study.reference_std) / self.labels.unit,
         }
         if self.scores:
-            columns = [units.scaled(study.scores[name]) for name, units in self.scores.items()]
+            gaps = study.of_items(None, None)
+            columns = [x.scaled(study.scores.get(name, gaps)) for name, x in self.scores.items()]
             items["scores"] = np.column_stack(columns)
         if self.groups:
             nowhere = Grouping(np.full(len(items["values"]), -1), ())
@@ -121,16 +122,6 @@ def fit_arrays(fit: Fit, arrays: Arrays, bounds: tuple[float | None, float | Non
             "the same unit, or choose another method."
         )
     return replace(fit, calibration=calibration)
-
-
-def check_columns(fit: Fit, study: Study) -> None:
-    """A calibration needs the scores that it was fitted on, and has no use for others."""
-    if set(fit.scores) != set(study.scores):
-        fitted, given = (quote_all(x) or "none" for x in (fit.scores, study.scores))
-        raise InputError(
-            f"The calibration's scores are {fitted}, and this study's are {given}. "
-            "Name the same scores, or calibrate again."
-        )
 
 
 def _codes(grouping: Grouping, measured: tuple[str, ...]) -> np.ndarray:

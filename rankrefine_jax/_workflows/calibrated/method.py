@@ -12,7 +12,7 @@ from rankrefine_jax._models.calibrated.arrangement.findings import CLEAR, agreem
 from rankrefine_jax._models.calibrated.calibration import Calibration
 from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows import picking
-from rankrefine_jax._workflows.calibrated.fit import Fit, blank_fit, check_columns, fit_study
+from rankrefine_jax._workflows.calibrated.fit import Fit, blank_fit, fit_study
 from rankrefine_jax._workflows.calibrated.report import judge_accuracy
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy, solve
 from rankrefine_jax._workflows.calibrated.stored import TableCalibration
@@ -72,7 +72,7 @@ def choose_fit(study: Study, calibration: object) -> Fit:
         fit = fit_study(study)
         _explain(study, fit)
     else:
-        fit = given_fit(calibration, study)
+        fit = stored_fit(calibration)
         logger.info("Using the calibration as given.")
         strangers = sorted(set(study.judges) - set(fit.judges) - {""})
         if strangers and len(study.links):
@@ -98,12 +98,6 @@ def stored_fit(calibration: object) -> Fit:
         f"calibration is a {type(calibration).__name__}. Pass what fit_table or calibrate_table "
         "returned, or the path of a saved calibration."
     )
-
-
-def given_fit(calibration: object, study: Study) -> Fit:
-    fit = stored_fit(calibration)
-    check_columns(fit, study)
-    return fit
 
 
 def _explain(study: Study, fit: Fit) -> None:

@@ -1,7 +1,7 @@
 """Climb the log evidence plus the log prior, with one sweep of the messages for each step.
 
 At the messages' fixed point the evidence's gradient is the sum of each factor's own, taken with
-the messages held still (Seeger, 2005). `_log_evidence` is that sum.
+the messages held still. `_log_evidence` is that sum.
 """
 
 from typing import NamedTuple

@@ -28,8 +28,7 @@ class Prior(NamedTuple):
 
 
 PRIORS: dict[str, Prior] = {
-    # The warp. A mode is too small as an estimate of a scale, unless its prior leans away from 0
-    # (Chung et al., 2013).
+    # The warp. A mode is too small as an estimate of a scale, unless its prior leans away from 0.
     "log_error": Prior(1.0, 0.4, is_gamma=1.0),
     "bends": Prior(0.0, tuple(0.3 / np.arange(1, BENDS + 1)), 3.0),
     "power": Prior(0.0, 0.2, 3.0),
