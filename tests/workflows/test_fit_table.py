@@ -135,8 +135,11 @@ def test_a_saved_fit_serves_a_later_sheet(fit, tmp_path):
     assert_frame_equal(later.table(), fit.table())
     assert rr.TableCalibration.load(tmp_path / "fit.json").report == fit.report
     with pytest.warns(rr.DataWarning, match="lack the calibration's score 'dock'"):
-        blind = rr.fit_table(ITEMS.drop("dock"), COMPARISONS, calibration=fit).table()
-    assert blind["refined_std"].mean() > fit.table()["refined_std"].mean()
+        blind = rr.fit_table(ITEMS.drop("dock"), calibration=fit).table()
+    assert (
+        blind["refined_std"].mean()
+        > rr.fit_table(ITEMS, calibration=fit).table()["refined_std"].mean()
+    )
 
 
 def test_a_sheet_with_every_item_measured_comes_back_as_it_is(fit):

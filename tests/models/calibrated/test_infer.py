@@ -156,7 +156,8 @@ def test_wrong_arguments_are_named(found, change, message):
 
 
 def test_gradients_agree_with_finite_differences(found, x64):
-    study = STUDY | {"outcomes": 0.1 + 0.8 * STUDY["outcomes"]}
+    # No two outcomes are equal, so that a small step cannot turn a copy into an answer of its own.
+    study = STUDY | {"outcomes": np.linspace(0.05, 0.15, 3000) + 0.8 * STUDY["outcomes"]}
     # The fitted tables have corners on the very data that they came from, so step off those.
     inputs = {name: study[name] + 0.01 for name in ("values", "prediction", "scores", "outcomes")}
 
