@@ -27,6 +27,10 @@ Property = Annotated[
 Within = Annotated[
     str | None, Option(metavar="COLUMN", help="Pair only items that share this column's value.")
 ]
+Measure = Annotated[
+    int | None,
+    Option(metavar="N", help="List the N queries most worth measuring, in place of pairs."),
+]
 Seed = Annotated[int, Option(metavar="N", help="Picks the reference pairs and the sides.")]
 
 
@@ -43,6 +47,7 @@ def run(
     top: Top = None,
     lower_is_better: shared.LowerIsBetter = False,
     within: Within = None,
+    measure: Measure = None,
     description: Description = None,
     property: Property = None,
     calibration: shared.Calibration = None,
@@ -64,11 +69,14 @@ def run(
     import polars as pl
 
     from rankrefine_jax._cli.files import read_inputs, write_output
+    from rankrefine_jax._cli.results import plain_table
     from rankrefine_jax._data.files.writing import described_pairs, guard_text, write_sheet
-    from rankrefine_jax._workflows.suggesting import suggest
+    from rankrefine_jax._workflows.suggesting import suggest, to_measure
 
     if property and not output:
         raise InputError("--property heads a sheet. Name one with --output, as sheet.xlsx.")
+    if measure is not None and (budget or within or property or per_query != 1):
+        raise InputError("--measure lists no pairs, so it takes none of the options for them.")
     options = Options(
         top=top,
         lower_is_better=lower_is_better,
@@ -92,6 +100,12 @@ def run(
             decimal=decimal,
         )
         texts = {name: inputs.texts(name) for name in description or ()}
+    if measure is not None:
+        with progress_bar("Choosing"):
+            chosen = to_measure(inputs, options, measure)
+        named = {"id": inputs.ids.to_numpy()} | texts
+        write_output(plain_table({name: x[chosen] for name, x in named.items()}), output)
+        return
     with progress_bar("Choosing"):
         left, right = suggest(
             inputs, options, per_query=per_query, budget=budget, seed=seed, within=within

@@ -62,6 +62,10 @@ def kept_headers(headers: Sequence[str]) -> list[str | None]:
     return kept
 
 
+def rows_of(items: Frame, rows: np.ndarray) -> Frame:
+    return _wrap(items, "items")[rows.tolist(), :].to_native()
+
+
 def frame_like(like: Frame, columns: Mapping[str, np.ndarray]) -> Frame:
     """These columns, as a frame of the same kind."""
     frame = _wrap(like, "items")

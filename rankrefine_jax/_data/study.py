@@ -179,6 +179,25 @@ class Study:
         parts = (of_queries, self.n_queries), (of_references, self.n_references)
         return np.concatenate([np.full(n, np.nan) if x is None else x for x, n in parts])
 
+    def of_only(self, items: np.ndarray) -> "Study":
+        """These items, which ascend, and the answers among them."""
+        queries = items[items < self.n_queries]
+        references = items[len(queries) :] - self.n_queries
+        columns = {
+            column.name: x[references if column.name.startswith("reference") else queries]
+            for column in fields(self)
+            if isinstance(x := getattr(self, column.name), np.ndarray)
+        }
+        number = np.full(self.n_queries + self.n_references, -1, np.int32)
+        number[items] = np.arange(len(items))
+        links = replace(self.links, left=number[self.links.left], right=number[self.links.right])
+        return replace(
+            self,
+            **columns,
+            scores={name: x[items] for name, x in self.scores.items()},
+            groups={name: x._replace(codes=x.codes[items]) for name, x in self.groups.items()},
+        ).with_links(subset(links, np.minimum(links.left, links.right) >= 0))
+
     def with_links(self, links: Links) -> "Study":
         """The same items, with these answers in place of their own."""
         n = self.n_queries

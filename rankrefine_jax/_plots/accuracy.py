@@ -10,7 +10,7 @@ from rankrefine_jax._data.messages import InputError, counted
 from rankrefine_jax._plots import canvas
 from rankrefine_jax._plots.canvas import Axes
 from rankrefine_jax._plots.subject import Subject
-from rankrefine_jax._workflows.calibrated.report import pair_weights
+from rankrefine_jax._workflows.calibrated.accuracy import pair_weights
 from rankrefine_jax._workflows.calibrated.solution import left_wins
 
 _MOST_BINS, _FEWEST_IN_BIN, _MOST_MODELLED = 10, 15, 8192

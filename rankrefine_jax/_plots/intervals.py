@@ -15,6 +15,7 @@ from rankrefine_jax._plots.canvas import Axes
 from rankrefine_jax._plots.subject import Subject, as_truth, quietly
 from rankrefine_jax._workflows.calibrated import held_out
 from rankrefine_jax._workflows.calibrated.solution import solve
+from rankrefine_jax._workflows.calibrated.trials import Trial
 from rankrefine_jax._workflows.options import Options
 from rankrefine_jax._workflows.paper.settings import choose_std
 from rankrefine_jax._workflows.refining import refine_study
@@ -108,7 +109,7 @@ def _held_out(subject: Subject) -> tuple[np.ndarray, np.ndarray]:
         if not subject.is_calibrated:
             after[rows] = _normal(part, options)
     if subject.is_calibrated:
-        after = held_out.quantiles(study, _ENDS)
+        after = held_out.quantiles(Trial.of(study), _ENDS, held_out.as_queries_hear(study))
     return before, after
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rankrefine_jax._data.frames import Frame, from_frames
 from rankrefine_jax._data.study import Study
 from rankrefine_jax._workflows.calibrated.method import solved
-from rankrefine_jax._workflows.calibrated.report import report_on
+from rankrefine_jax._workflows.calibrated.report import assess
 from rankrefine_jax._workflows.calibrated.stored import TableCalibration
 from rankrefine_jax._workflows.gathering import study_of
 from rankrefine_jax._workflows.options import Options
@@ -22,8 +22,8 @@ def calibrate_table(
 ) -> TableCalibration:
     """Fit the calibrated model once, for later batches, and report what to expect of it.
 
-    The report holds a fifth of the references out at a time, in whole groups if the queries
-    come from other groups, and refines them as if they were queries.
+    The report refines each reference as if it were a query. If the queries come from other groups,
+    it holds whole groups out.
 
     Args:
         predictions: the queries, as for `refine_table`. It may have no rows.
@@ -42,5 +42,5 @@ def calibrate_table(
 
 
 def calibrate_study(study: Study, level: float) -> TableCalibration:
-    fit = solved(study, None).fit
-    return TableCalibration(report_on(study, level), fit)
+    solution = solved(study, None)
+    return TableCalibration(assess(solution, level).report, solution.fit)

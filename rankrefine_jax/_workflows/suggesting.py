@@ -6,12 +6,16 @@ import numpy as np
 
 from rankrefine_jax._data.frames import Frame, from_frames, pair_frame
 from rankrefine_jax._data.inputs import Inputs
+from rankrefine_jax._data.messages import logger, quote_all
 from rankrefine_jax._workflows.calibrated.choosing import Request, choose_pairs
 from rankrefine_jax._workflows.calibrated.fit import fit_study
+from rankrefine_jax._workflows.calibrated.measuring import worth_measuring
 from rankrefine_jax._workflows.calibrated.method import stored_fit
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy, solve
 from rankrefine_jax._workflows.gathering import study_of
 from rankrefine_jax._workflows.options import Options, check_counts
+
+_NAMED = 3
 
 
 def suggest_table(
@@ -65,6 +69,12 @@ def suggest_table(
     return pair_frame(predictions, references, inputs, left, right)
 
 
+def to_measure(inputs: Inputs, options: Options, n: int) -> np.ndarray:
+    """The queries that are most worth measuring, numbered as in `inputs`."""
+    check_counts(measure=n)
+    return worth_measuring(_solve(inputs, options), n, options)
+
+
 def suggest(
     inputs: Inputs,
     options: Options,
@@ -81,9 +91,10 @@ def suggest(
     if within is not None:
         inputs.predictions.require(within)
         groups = inputs.grouping(within).codes
-    if solution is None:
-        study, given = study_of(inputs, options), options.calibration
-        solution = solve(fit_study(study) if given is None else stored_fit(given), study)
+    solution = solution or _solve(inputs, options)
+    if solution.study.n_queries > _NAMED:
+        named = inputs.ids.gather(worth_measuring(solution, _NAMED, options))
+        logger.info("Most worth measuring: %s.", quote_all(named))
     asked = [np.stack([solution.study.others.left, solution.study.others.right])] + [
         np.stack([inputs.items.require(table, side) for side in ("left", "right")])
         for table in inputs.comparisons
@@ -92,3 +103,8 @@ def suggest(
     return choose_pairs(
         solution, options, Request(np.hstack(asked), per_query, budget, seed, groups)
     )
+
+
+def _solve(inputs: Inputs, options: Options) -> SolvedStudy:
+    study, given = study_of(inputs, options), options.calibration
+    return solve(fit_study(study) if given is None else stored_fit(given), study)

@@ -7,15 +7,24 @@ from functools import cached_property
 
 import numpy as np
 
-from rankrefine_jax._data.frames import Frame, from_sheet, group_frame, pair_frame, sheet_frame
+from rankrefine_jax._data.frames import (
+    Frame,
+    from_sheet,
+    group_frame,
+    pair_frame,
+    rows_of,
+    sheet_frame,
+)
 from rankrefine_jax._data.inputs import Inputs
 from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows.calibrated.fit import Fit
 from rankrefine_jax._workflows.calibrated.means import group_means
+from rankrefine_jax._workflows.calibrated.measuring import worth_measuring
 from rankrefine_jax._workflows.calibrated.method import item_columns, solved
-from rankrefine_jax._workflows.calibrated.report import Report, report_on
+from rankrefine_jax._workflows.calibrated.report import Assessment, assess
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
 from rankrefine_jax._workflows.calibrated.stored import TableCalibration
+from rankrefine_jax._workflows.calibrated.summary import Report
 from rankrefine_jax._workflows.gathering import study_of
 from rankrefine_jax._workflows.options import Options, check_counts
 from rankrefine_jax._workflows.refining import announce, with_status_words
@@ -35,10 +44,10 @@ class TableFit:
         """The gravest warning that applies to the fit, or `Status.OK`."""
         return Status(self._solution.fit.calibration.status)
 
-    @cached_property
+    @property
     def report(self) -> Report:
         """What held-out references say to expect. It is measured on first use. Print it."""
-        return report_on(self._solution.study, 0.9)
+        return self._assessment.report
 
     def table(
         self,
@@ -101,9 +110,23 @@ class TableFit:
         )
         return pair_frame(self._items, self._items, self._inputs, left, right)
 
+    def to_measure(self, n: int, *, top: int | None = None, lower_is_better: bool = False) -> Frame:
+        """The rows of the `n` queries whose values would teach most, the most useful first.
+
+        With `top`, that is about which queries are the best, and without it about all of them.
+        """
+        check_counts(n=n)
+        options = Options(top=top, lower_is_better=lower_is_better)
+        chosen = worth_measuring(self._solution, n, options)
+        return rows_of(self._items, self._inputs.sheet_rows[chosen])
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the calibration and its report, for a later batch's `calibration=`."""
         TableCalibration(self.report, self._fit).save(path)
+
+    @cached_property
+    def _assessment(self) -> Assessment:
+        return assess(self._solution, 0.9)
 
     @property
     def _fit(self) -> Fit:

@@ -21,6 +21,28 @@ def test_sharded_queries_give_the_same_result_with_no_collective(case):
     assert result.returncode == 0, result.stderr
 
 
+def test_sharded_pairs_give_the_same_result():
+    result = subprocess.run([sys.executable, __file__, "infer"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def check_infer():
+    rng = np.random.default_rng(0)
+    truth = rng.standard_normal(200, np.float32)
+    values, (left, right) = (
+        np.where(np.arange(200) < 40, truth, np.nan),
+        rng.integers(0, 200, (2, 4000)),
+    )
+    outcomes = np.float32(truth[left] - truth[right] > rng.normal(0, 0.5, 4000))
+    alone = rr.infer(values, left, right, outcomes)
+    mesh = jax.make_mesh((DEVICES,), ("pairs",))
+    shards = jax.device_put(outcomes, NamedSharding(mesh, PartitionSpec("pairs")))
+    shared = rr.infer(values, left, right, shards, calibration=alone.calibration)
+    assert len(shared.posterior.median.devices()) == DEVICES
+    distance = np.abs(np.asarray(shared.posterior.median) - np.asarray(alone.posterior.median))
+    assert (distance <= 0.01 * np.asarray(alone.posterior.std)).all()
+
+
 def refine(prediction, outcomes):
     refined = rr.refine(prediction, 1.0, POOL, outcomes, temperature=0.3)
     return refined.value, refined.std
@@ -56,4 +78,6 @@ def check(function, n):
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", DEVICES)
     case = sys.argv[1]
+    if case == "infer":
+        sys.exit(check_infer())
     check(posterior() if case == "posterior" else refine, 8200 if case == "refine_large" else 1200)

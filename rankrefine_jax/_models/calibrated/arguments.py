@@ -7,13 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rankrefine_jax._models.calibrated.arrangement.layout import rounded_up
 from rankrefine_jax._models.calibrated.arrangement.pairs import AnswerArrays
+from rankrefine_jax._models.calibrated.arrangement.sample import room_for
 from rankrefine_jax._models.calibrated.model.features import ItemArrays
 from rankrefine_jax._numerics import shapes
 
 MAX_SCORES, MAX_GROUPINGS = 128, 8
-_FEWEST_ITEMS, _FEWEST_ANSWERS = 256, 8192
 _INDICES = ("left", "right", "judges", "groups")
 
 
@@ -58,7 +57,7 @@ def arrays_of(items: dict[str, Any], answers: dict[str, Any], dtype: np.dtype) -
     """From what `checked` gave. It stays in NumPy unless an array is traced."""
     xp: Any = jnp if any(isinstance(x, jax.core.Tracer) for x in (items | answers).values()) else np
     n, m = len(items["values"]), len(answers["outcomes"])
-    sizes = rounded_up(n, _FEWEST_ITEMS), rounded_up(m, _FEWEST_ANSWERS if m else 1)
+    sizes = room_for(items=n), room_for(answers=m)
 
     def column(name: str, default: float, padding: float) -> Any:
         source, rows, size = (

@@ -15,6 +15,7 @@ from rankrefine_jax._models.calibrated.calibration import Calibration, check_cal
 from rankrefine_jax._models.calibrated.inference.fitting import Model
 from rankrefine_jax._models.calibrated.result import Posterior
 from rankrefine_jax._numerics import shapes
+from rankrefine_jax._numerics.host import is_traced
 
 Bounds = tuple[ArrayLike | None, ArrayLike | None]
 
@@ -59,7 +60,8 @@ def infer(
         z    = rho * (T(y) - group effects) + b . x + sqrt(1 - rho^2) n
 
     and a judge's answer is a probit of `z[left] - z[right]`, between two lapse rates. It runs under
-    `jit`, `vmap` and `grad`. Under `grad` the fit and the weights are constants.
+    `jit`, `vmap` and `grad`. Under `grad` the fit and the weights are constants. Outside them,
+    `outcomes` that are sharded over several devices have the sweeps over the pairs run there.
 
     Args:
         values: shape `(items,)`, with NaN for a query.
@@ -110,7 +112,9 @@ def infer(
         steps = jnp.int32(0)
     else:
         raise ValueError("bounds belongs to a fit, and calibration already has its own.")
-    posterior, status, sweeps, *_ = whole.solve_arrays(arrays, calibration)
+    is_placed = isinstance(outcomes, Array) and not is_traced((arrays, calibration, outcomes))
+    devices = sorted(outcomes.devices(), key=lambda x: x.id) if is_placed else []
+    posterior, status, sweeps, *_ = whole.solve_arrays(arrays, calibration, devices)
     posterior = _trimmed(posterior, len(items["values"]), dtype)
     return Inference(posterior, calibration, status, steps + sweeps)
 

@@ -1,12 +1,14 @@
 """Fit and solve a whole study whose arguments are already checked."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from rankrefine_jax._models.calibrated.arguments import Arrays
 from rankrefine_jax._models.calibrated.arrangement import columns, layout, pairs
@@ -16,7 +18,7 @@ from rankrefine_jax._models.calibrated.inference import fitting, marginals, solv
 from rankrefine_jax._models.calibrated.inference.asking import Beliefs, beliefs_of
 from rankrefine_jax._models.calibrated.inference.dependence import Shared, shared_of
 from rankrefine_jax._models.calibrated.inference.fitting import Evidence, Model
-from rankrefine_jax._models.calibrated.inference.propagation import Graph, Joint
+from rankrefine_jax._models.calibrated.inference.propagation import Graph, Joint, Messages
 from rankrefine_jax._models.calibrated.inference.regression import prior_of
 from rankrefine_jax._models.calibrated.model.features import ItemArrays, features_of
 from rankrefine_jax._models.calibrated.model.items import Design, Labels
@@ -28,7 +30,7 @@ from rankrefine_jax._numerics.host import is_traced, on_host
 from rankrefine_jax._numerics.status import Status
 
 _MOST_IN_HASTE = 2**15  # items and answers
-_ITEMS_AT_ONCE = 1024
+ITEMS_AT_ONCE = 1024
 
 
 class Linked(NamedTuple):
@@ -57,6 +59,7 @@ class Outcome(NamedTuple):
     sweeps: Array
     shared: Shared
     beliefs: Beliefs
+    messages: Messages
 
 
 def fit_arrays(
@@ -79,10 +82,12 @@ def fit_arrays(
     return compiling.run_in_haste(_fit, given, compile_solver)
 
 
-def solve_arrays(arrays: Arrays, calibration: Calibration) -> Outcome:
+def solve_arrays(arrays: Arrays, calibration: Calibration, devices: Any = ()) -> Outcome:
+    """Several `devices` share the answers and the pairs between them."""
     in_haste = _is_small(arrays) and not is_traced((arrays, calibration))
     solver = compiling.in_haste(_posteriors) if in_haste else jax.jit(_posteriors)
-    return solver(calibration, link(arrays, calibration))
+    linked = link(arrays, calibration)
+    return solver(calibration, _sharded(linked, devices) if len(devices) > 1 else linked)
 
 
 def link(arrays: Arrays, calibration: Calibration) -> Linked:
@@ -91,16 +96,20 @@ def link(arrays: Arrays, calibration: Calibration) -> Linked:
     return Linked(arrays, graph, on_host(columns.members_of, dtype, arrays.items.groups))
 
 
-def solve(model: Model, linked: Linked) -> Solved:
+def evidence_of(model: Model, linked: Linked) -> Evidence:
     (items, answers, *_), graph, members = linked
     features = features_of(items, model.standards, members)
     outcomes = graph.oriented(answers.outcomes)
-    problem = Evidence(
+    return Evidence(
         items.values, items.censored, features, graph, outcomes, model.scale, model.standards
     )
-    design, labels = problem.at(model.parameters)
-    prior = prior_of(design, features.slot, model.effects)
-    perceived = solving.perceive(model.parameters, prior, labels, design.noise, graph, outcomes)
+
+
+def solve(model: Model, linked: Linked) -> Solved:
+    problem, p = evidence_of(model, linked), model.parameters
+    design, labels = problem.at(p)
+    prior = prior_of(design, problem.features.slot, model.effects)
+    perceived = solving.perceive(p, prior, labels, design.noise, linked.graph, problem.outcomes)
     return Solved(problem, design, labels, prior, perceived)
 
 
@@ -112,6 +121,20 @@ def in_dtype(model: Any, dtype: np.dtype) -> Any:
 
 def _constant(array: Any) -> Any:
     return lax.stop_gradient(array) if isinstance(array, jax.core.Tracer) else array
+
+
+def _sharded(linked: Linked, devices: Any) -> Linked:
+    answers, graph = linked.arrays.answers, linked.graph
+    mesh = Mesh(devices[: math.gcd(len(devices), len(answers.left))], "pairs")
+
+    def put(x: Array) -> Array:
+        return jax.device_put(
+            x, NamedSharding(mesh, PartitionSpec(*[None] * (x.ndim - 1), "pairs"))
+        )
+
+    answers, spread = jax.tree.map(put, (answers, graph[:-1]))
+    graph = Graph(*spread, voices=graph.voices)
+    return linked._replace(arrays=linked.arrays._replace(answers=answers), graph=graph)
 
 
 def _is_small(arrays: Arrays) -> bool:
@@ -161,10 +184,10 @@ def _posteriors(calibration: Calibration, linked: Linked) -> Outcome:
         return summarised(nodes, cdf, status, count), masses
 
     rows = prior, design.noise.var, *perceived[:2], design.offset, *items[:2], status, count
-    posterior, masses = lax.map(one, rows, batch_size=min(_ITEMS_AT_ONCE, len(status)))
+    posterior, masses = lax.map(one, rows, batch_size=min(ITEMS_AT_ONCE, len(status)))
     shared = shared_of(model, problem.features, design, prior, perceived.messages.heard)
     beliefs = beliefs_of(design, prior, labels, perceived, masses)
-    return Outcome(posterior, overall, perceived.sweeps, shared, beliefs)
+    return Outcome(posterior, overall, perceived.sweeps, shared, beliefs, perceived.messages)
 
 
 def _given_label(nodes: Array, cdf: Array, value: Array, censored: Array) -> tuple[Array, Array]:

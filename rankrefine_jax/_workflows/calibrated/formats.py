@@ -35,7 +35,7 @@ _VERSION_2 = {
     "effects": "mean root group_mean group_var group_slopes",
     "parameters": (
         "log_error bends power correlation logit_wide std_power log_gap_noise intercept shift "
-        "opinion_power drift prediction "
+        "opinion_power drift log_reach prediction "
         "scores consensus curves group_means groups echo skill log_temperature lean nudge "
         "log_tie_width logit_tie_rate own_skill own_log_temperature own_lean own_nudge "
         "own_log_tie_width own_logit_tie_rate log_pair_noise log_opinion"

@@ -1,15 +1,12 @@
-"""References as queries: each fold is refined under a calibration that never saw its values."""
+"""References as queries: each is refined without its own value."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from rankrefine_jax._data.progress import report_progress
 from rankrefine_jax._data.study import Study, subset
-from rankrefine_jax._workflows.calibrated.fit import blank_fit, fit_arrays
-from rankrefine_jax._workflows.calibrated.solution import solve
+from rankrefine_jax._workflows.calibrated.trials import Trial
 
 _FOLDS = 5
 FEWEST_REFERENCES = 10
@@ -39,31 +36,50 @@ def fold_rows(study: Study) -> Iterator[np.ndarray]:
         yield from map(np.sort, np.array_split(shuffled, _FOLDS))
 
 
-def quantiles(
-    study: Study, levels: np.ndarray, *, regressor: bool = True, judges: bool = True
-) -> np.ndarray:
-    """Each reference's, as a query. The predictions, or the answers and scores, can be withheld."""
-    fit, found = blank_fit(study), np.empty((study.n_references, len(levels)))
-    for done, rows in enumerate(fold_rows(study)):
-        report_progress(done, _FOLDS)
-        # What is withheld becomes a gap, so that every fold has the shapes of the whole study.
-        arrays, held = fit.arrays(study), study.n_queries + rows
-        items: Any = arrays.items
-        weights = np.asarray(arrays.answers.weights)
-        items.values[held], items.censored[held] = np.nan, 0
-        weights[: len(study.links)] *= judges & _as_many_as_queries_have(study, held)
-        items.scores[...] *= 1 if judges else np.nan
-        for column in (items.prediction, items.std):
-            column *= 1 if regressor else np.nan
-        solution = solve(fit_arrays(fit, arrays, study.bounds), study, arrays)
-        found[rows] = solution.quantiles(levels)[held]
+def quantiles(trial: Trial, levels: np.ndarray, hears: np.ndarray) -> np.ndarray:
+    """Each reference's, left out by itself, or with its whole group in a new fit."""
+    study = trial.study
+    if new_groups(study) is None:
+        return trial.left_out(levels, hears)
+    found, ends = np.empty((study.n_references, len(levels))), _ends(study)
+    for rows in fold_rows(study):
+        held = study.n_queries + rows
+        fold = trial.without(values=held, answers=(np.isin(ends, held) & ~hears).any(axis=0))
+        found[rows] = fold.solution.quantiles(levels)[held]
     return found
+
+
+def as_queries_hear(study: Study, opponents: float | None = None) -> np.ndarray:
+    """Whether each answer counts for its left item and for its right, if that is held out.
+
+    References are often compared far more than queries. Each keeps only as many `opponents` as the
+    usual query has, and as far as it can, as large a share of them with known values.
+    """
+    ends, n = _ends(study).astype(np.int64), study.n_queries
+    keys, meeting = np.unique((ends << 32 | ends[::-1]).ravel(), return_inverse=True)
+    own, is_measured = keys >> 32, keys & (2**32 - 1) >= n
+    if not (own < n).any():
+        return np.ones(ends.shape, bool)
+    kinds = 2 * own + is_measured
+    wanted = np.bincount(is_measured[own < n], minlength=2)[is_measured.astype(int)] + 1e-6
+    lots = np.random.default_rng(0).exponential(size=len(keys)) * np.bincount(kinds)[kinds] / wanted
+    turn = np.empty(len(keys), int)
+    turn[np.lexsort((lots, own))] = np.arange(len(keys)) - np.searchsorted(own, own)
+    return (turn < (opponents or usual_opponents(study)))[meeting].reshape(ends.shape)
+
+
+def usual_opponents(study: Study) -> float:
+    """The median number, among the queries that have any."""
+    ends = _ends(study).astype(np.int64)
+    counts = np.bincount(np.unique((ends << 32 | ends[::-1])[ends < study.n_queries]) >> 32)
+    return float(np.median(counts[counts > 0])) if len(counts) else 0.0
 
 
 def as_queries(study: Study, rows: np.ndarray) -> Study:
     """The references alone, with these as the queries, for a method that takes one at a time."""
     n, is_held = study.n_queries, np.isin(np.arange(study.n_references), rows)
-    links = subset(study.links, _as_many_as_queries_have(study, n + rows))
+    is_unheard = np.isin(_ends(study), n + rows) & ~as_queries_hear(study)
+    links = subset(study.links, ~is_unheard.any(axis=0))
     links = subset(links, np.minimum(links.left, links.right) >= n)
     number = np.argsort(np.argsort(~is_held, kind="stable")).astype(np.int32)
 
@@ -81,12 +97,5 @@ def as_queries(study: Study, rows: np.ndarray) -> Study:
     ).with_links(replace(links, left=number[links.left - n], right=number[links.right - n]))
 
 
-def _as_many_as_queries_have(study: Study, held: np.ndarray) -> np.ndarray:
-    """Which answers to keep, so that a held-out item has no more than a real query has."""
-    ends = np.stack([study.links.left, study.links.right])
-    counts = np.bincount(ends.ravel(), minlength=study.n_queries + study.n_references)
-    asked = counts[: study.n_queries][counts[: study.n_queries] > 0]
-    share = np.ones(len(counts))
-    if len(asked):
-        share[held] = np.median(asked) / np.maximum(counts[held], 1)
-    return np.random.default_rng(0).random(ends.shape[1]) < share[ends].min(axis=0)
+def _ends(study: Study) -> np.ndarray:
+    return np.stack([study.links.left, study.links.right])

@@ -7,13 +7,14 @@ import numpy as np
 from scipy.special import ndtri
 
 from rankrefine_jax._data.messages import InputError, counted, logger, quote_all, warn
+from rankrefine_jax._data.progress import report_progress
 from rankrefine_jax._data.study import Study
 from rankrefine_jax._models.calibrated.arrangement.findings import CLEAR, agreement
 from rankrefine_jax._models.calibrated.calibration import Calibration
 from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows import picking
+from rankrefine_jax._workflows.calibrated.accuracy import judge_accuracy
 from rankrefine_jax._workflows.calibrated.fit import Fit, blank_fit, fit_study
-from rankrefine_jax._workflows.calibrated.report import judge_accuracy
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy, solve
 from rankrefine_jax._workflows.calibrated.stored import TableCalibration
 from rankrefine_jax._workflows.options import Options
@@ -37,7 +38,10 @@ def calibrated(study: Study, options: Options) -> Columns:
 
 def solved(study: Study, calibration: object) -> SolvedStudy:
     """Fit the study unless a calibration is given, solve it, and warn of what that shows."""
-    solution = solve(choose_fit(study, calibration), study)
+    report_progress(0, 2)
+    fit = choose_fit(study, calibration)
+    report_progress(1, 2)
+    solution = solve(fit, study)
     _warn_of_blunders(solution)
     _warn_of_shift(solution)
     if solution.outcome and solution.outcome.status != solution.fit.calibration.status:

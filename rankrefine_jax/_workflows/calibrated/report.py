@@ -1,131 +1,136 @@
-"""What to expect of a calibration, measured on the references alone."""
+"""Measure a study's report, from its references alone."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from rankrefine_jax._data.study import Pairs, Study
-from rankrefine_jax._workflows.calibrated import held_out
+from rankrefine_jax._data.progress import report_progress
+from rankrefine_jax._data.study import Study
+from rankrefine_jax._numerics.status import Status
+from rankrefine_jax._workflows.calibrated import forecast, held_out
+from rankrefine_jax._workflows.calibrated.accuracy import accuracy_by_judge, judge_accuracy
+from rankrefine_jax._workflows.calibrated.forecast import Forecast
 from rankrefine_jax._workflows.calibrated.held_out import FEWEST_REFERENCES
+from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
+from rankrefine_jax._workflows.calibrated.summary import Report, Scores, Source
+from rankrefine_jax._workflows.calibrated.trials import Trial, manageable
 from rankrefine_jax._workflows.evaluating import spearman
 
-_Z_95 = 1.96
+_BUSIEST = 12  # judges for whom it is measured what they add
+_MEDIAN = np.array([0.5])
+_Z_90 = 1.645
 
 
-class Scores(NamedTuple):
-    """How one way of predicting did on the held-out references."""
-
-    error: float  # mean absolute
-    spearman: float | None
-    coverage: float
+class Assessment(NamedTuple):
+    report: Report
+    quantiles: np.ndarray | None  # each reference's held-out median, lower end and upper end
 
 
-@dataclass(frozen=True)
-class Report:
-    """What the references say to expect. `str` gives it as text.
+def assess(solution: SolvedStudy, level: float) -> Assessment:
+    full = solution.study
+    study, rows = manageable(full)
+    trial, levels = Trial.of(study), np.array([0.5, (1 - level) / 2, (1 + level) / 2])
+    # A limit is no value to measure an error from, and neither is a blunder.
+    is_sound = np.nan_to_num(full.of_items(None, full.reference_censored)) == 0
+    is_sound[: len(solution.std)] &= solution.posterior.status != Status.OUTLYING_LABEL
+    is_sound = is_sound[full.n_queries + rows]
+    truth, has_predictions = study.reference_value[is_sound], study.reference_prediction is not None
+    kinds = ["comparisons"] * bool(len(full.links)) + ["scores"] * bool(full.scores)
+    evidence, by_group = " and ".join(kinds), held_out.new_groups(study) is not None
+    if study.n_references < FEWEST_REFERENCES or len(truth) < 2:
+        helps, verdict = _verdict({}, has_predictions, evidence)
+        report = Report(
+            *judge_accuracy(full), {}, level, by_group, helps, verdict, sources=_sources(full, {})
+        )
+        return Assessment(report, None)
 
-    Attributes:
-        accuracy: the share of reference pairs that the judges ordered correctly, or None.
-        accuracy_interval: its 95% interval, which allows for pairs that share a reference.
-        held_out: `error`, `spearman` and `coverage` for `"regressor"`, `"recalibrated"`, `"judge"`
-            and `"both"`, as far as the references can measure each.
-        level: the probability of the intervals whose coverage is given.
-        by_group: whether whole groups were held out.
-        helps: whether the comparisons clearly lower the error; None if that is unknown.
-        verdict: the same, as a sentence.
-    """
+    hears = held_out.as_queries_hear(study, held_out.usual_opponents(full))
+    results = {"regressor": _as_given(study, levels)} if has_predictions else {}
+    for done, (name, poorer) in enumerate(_rows(trial)):
+        report_progress(done, 5)
+        results[name] = held_out.quantiles(poorer, levels, hears)
+    *_, best = results
+    errors = {name: np.abs(x[is_sound, 0] - truth) for name, x in results.items()}
+    scores = {name: _scores(x[is_sound], truth) for name, x in results.items()}
+    gain = interval = None
+    if has_predictions:
+        gain, doubt = _gain(errors["regressor"], errors[best])
+        interval = gain - doubt, min(gain + doubt, 1.0)
+    else:
+        del scores["recalibrated"]  # It was only the references' median.
 
-    accuracy: float | None
-    accuracy_interval: tuple[float, float] | None
-    held_out: dict[str, Scores]
-    level: float
-    by_group: bool
-    helps: bool | None
-    verdict: str
-
-    def __str__(self) -> str:
-        lines = []
-        if self.accuracy is not None and self.accuracy_interval:
-            low, high = self.accuracy_interval
-            lines.append(f"Judge's accuracy: {self.accuracy:.3f} (95%: {low:.3f} to {high:.3f})")
-        if self.held_out:
-            title = "Held-out groups" if self.by_group else "Held-out references"
-            lines.append(
-                f"{title:<20}{'mean absolute error':>20}{'Spearman':>10}{self.level:>6.0%} coverage"
-            )
-        for name, (error, rank, coverage) in self.held_out.items():
-            correlation = "-" if rank is None else f"{rank:.2f}"
-            lines.append(f"  {name:<18}{error:>20.4g}{correlation:>10}{coverage:>15.2f}")
-        return "\n".join([*lines, self.verdict])
-
-
-def report_on(study: Study, level: float) -> Report:
-    levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])
-    truth, predicted, links = study.reference_value, study.reference_prediction, study.links
-    has_predictions = predicted is not None
-    has_judges = (
-        bool(study.scores) or (np.maximum(links.left, links.right) >= study.n_queries).any()
+    report_progress(3, 5)
+    adds = _what_each_adds(trial, lambda x: np.abs(x.left_out(_MEDIAN, hears)[is_sound, 0] - truth))
+    report_progress(4, 5)
+    report = Report(
+        *(*judge_accuracy(full), scores, level, by_group),
+        *_verdict(errors, has_predictions, evidence),
+        *(gain, interval, _sources(full, adds), tuple(_forecasts(trial, full))),
     )
-    results = {}
-    if study.n_references >= FEWEST_REFERENCES:
-        if has_predictions:
-            results["regressor"] = _as_given(study, levels)
-        results["recalibrated"] = held_out.quantiles(study, levels, judges=False)
-        if has_judges:
-            results["judge"] = held_out.quantiles(study, levels, regressor=False)
-        if has_judges and has_predictions:
-            results["both"] = held_out.quantiles(study, levels)
-
-    # A limit is no value to measure an error from.
-    is_exact = (
-        np.full(len(truth), True)
-        if study.reference_censored is None
-        else study.reference_censored == 0
-    )
-    results = {
-        name: quantiles[is_exact] for name, quantiles in results.items() if is_exact.sum() > 1
-    }
-    errors = {
-        name: np.abs(quantiles[:, 0] - truth[is_exact]) for name, quantiles in results.items()
-    }
-    kinds = ["comparisons"] * bool(len(links)) + ["scores"] * bool(study.scores)
-    helps, verdict = _verdict(errors, has_predictions, " and ".join(kinds))
-    if not has_predictions:
-        results.pop("recalibrated", None)  # It was only the references' median.
-    scores = {name: _scores(quantiles, truth[is_exact]) for name, quantiles in results.items()}
-    by_group = held_out.new_groups(study) is not None
-    return Report(*judge_accuracy(study), scores, level, by_group, helps, verdict)
+    quantiles = np.full((full.n_references, len(levels)), np.nan)
+    quantiles[rows] = results[best]
+    return Assessment(report, quantiles)
 
 
-def pair_weights(pairs: Pairs, rows: np.ndarray) -> np.ndarray:
-    """One judge's answers to one pair of references, in either order, share a weight of 1."""
-    left, right = pairs.left[rows], pairs.right[rows]
-    keys = np.stack([np.minimum(left, right), np.maximum(left, right), pairs.judge[rows]])
-    _, group, sizes = np.unique(keys, axis=1, return_inverse=True, return_counts=True)
-    return 1 / sizes[group]
+def _rows(trial: Trial) -> Iterator[tuple[str, Trial]]:
+    """The rows that need a fit, with the whole study last."""
+    study, links = trial.study, trial.study.links
+    if not (study.scores or (np.maximum(links.left, links.right) >= study.n_queries).any()):
+        yield "recalibrated", trial
+        return
+    yield "recalibrated", trial.without(answers=..., scores=slice(None))
+    has_regressor = np.isfinite(trial.arrays.items.prediction).any()
+    yield "judge", trial.without(regressor=True) if has_regressor else trial
+    if study.reference_prediction is not None:
+        yield "both", trial
 
 
-def judge_accuracy(study: Study) -> tuple[float | None, tuple[float, float] | None]:
-    """The accuracy on reference pairs, with Wilson's interval at the jackknife's sample size."""
-    pairs, values = study.pairs, study.reference_value
-    order = np.sign(values[pairs.left] - values[pairs.right])
-    weights = pair_weights(pairs, np.arange(len(pairs))) * (order != 0)
-    total = weights.sum()
-    if not total:
-        return None, None
-    right = np.where(order > 0, pairs.outcome, 1 - pairs.outcome)
-    accuracy = float(weights @ right / total)
+def _what_each_adds(
+    trial: Trial, errors_of: Callable[[Trial], np.ndarray]
+) -> dict[tuple[str, str], float]:
+    study, same = trial.study, trial.under_the_same_fit()
+    counts = np.bincount(study.links.judge, minlength=len(study.judges))
+    busiest = np.argsort(-counts, kind="stable")[: min(_BUSIEST, np.count_nonzero(counts))]
+    withheld = {("score", name): {"scores": i} for i, name in enumerate(trial.solution.fit.scores)}
+    withheld |= {("judge", study.judges[i]): {"answers": study.links.judge == i} for i in busiest}
+    errors = errors_of(trial)
+    return {key: _gain(errors_of(same.without(**x)), errors)[0] for key, x in withheld.items()}
 
-    residuals = weights * (right - accuracy)
-    by_reference = np.bincount(np.append(pairs.left, pairs.right), np.tile(residuals, 2))
-    variance = (by_reference @ by_reference - residuals @ residuals) / total**2
-    size = min(total, accuracy * (1 - accuracy) / variance) if variance > 1e-15 else total
-    pull = _Z_95**2 / size
-    centre = (accuracy + pull / 2) / (1 + pull)
-    half = np.sqrt(pull * max(accuracy * (1 - accuracy), 0) + pull**2 / 4) / (1 + pull)
-    return accuracy, (float(centre - half), float(min(centre + half, 1)))
+
+def _sources(study: Study, adds: dict[tuple[str, str], float]) -> tuple[Source, ...]:
+    found = []
+    for name, column in study.scores.items():
+        own = column[study.n_queries :]
+        has = np.isfinite(own)
+        rank = spearman(own[has], study.reference_value[has]) if has.sum() > 2 else None
+        found.append(("score", name, int(np.isfinite(column).sum()), rank))
+    counts = np.bincount(study.links.judge, minlength=len(study.judges))
+    accuracy = accuracy_by_judge(study)
+    for i in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
+        right = None if np.isnan(accuracy[i]) else float(accuracy[i])
+        found.append(("judge", study.judges[i], int(counts[i]), right))
+    return tuple(Source(*row, adds.get(row[:2])) for row in found)
+
+
+def _forecasts(trial: Trial, full: Study) -> Iterator[Forecast]:
+    study = trial.study
+    if not study.n_queries:
+        return
+    if study.n_references == full.n_references <= full.n_queries:
+        yield Forecast("labels", full.n_references, forecast.gain_from_labels(trial))
+    # A sample that has lost its queries' answers cannot speak for the whole.
+    if held_out.usual_opponents(study) > 0.75 * held_out.usual_opponents(full):
+        yield Forecast("comparisons", len(full.links), forecast.gain_from_comparisons(trial))
+
+
+def _gain(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
+    """The share by which the mean error fell, and half the width of its 90% interval."""
+    size = before.mean() or 1
+    left = after.mean() / size
+    spread = np.std(after - left * before, ddof=1) / np.sqrt(len(after))
+    return float(before.mean() / size - left), float(_Z_90 * spread / size)
 
 
 def _as_given(study: Study, levels: np.ndarray) -> np.ndarray:
@@ -140,9 +145,11 @@ def _as_given(study: Study, levels: np.ndarray) -> np.ndarray:
 
 def _scores(quantiles: np.ndarray, truth: np.ndarray) -> Scores:
     median, lower, upper = quantiles.T
+    # Left out in turn, a constant guess falls just as the truth rises, which is no ranking.
+    varies = len(truth) * np.std(median) > 3 * np.std(truth)
     return Scores(
         float(np.mean(np.abs(median - truth))),
-        spearman(median, truth),
+        spearman(median, truth) if varies else None,
         float(np.mean((lower <= truth) & (truth <= upper))),
     )
 
@@ -150,25 +157,27 @@ def _scores(quantiles: np.ndarray, truth: np.ndarray) -> Scores:
 def _verdict(
     errors: dict[str, np.ndarray], has_predictions: bool, evidence: str
 ) -> tuple[bool | None, str]:
+    if not evidence:
+        return None, "There are no comparisons or scores, so the regressor was only recalibrated."
     if "judge" not in errors:
         return None, (
-            "Whether the comparisons help is unknown: measuring it takes at least "
-            f"{FEWEST_REFERENCES} references, and comparisons between them."
+            f"Whether the {evidence} help is unknown: measuring it takes at least "
+            f"{FEWEST_REFERENCES} references, with {evidence} of their own."
         )
-    before, after = errors["recalibrated"], errors["both" if has_predictions else "judge"]
-    gains, size = before - after, before.mean() or 1
-    share, doubt = gains.mean() / size, 1.645 * gains.std(ddof=1) / np.sqrt(len(gains)) / size
+    share, doubt = _gain(errors["recalibrated"], errors["both" if has_predictions else "judge"])
     is_clear = bool(share > doubt)
     if not has_predictions:
         return None, (
-            f"The judge {'beats' if is_clear else 'does not clearly beat'} a constant guess, but "
-            "whether it helps the regressor is unknown until the references have predictions."
+            f"The {evidence} {'beat' if is_clear else 'do not clearly beat'} a constant guess. "
+            "Whether they help a regressor is unknown until the references have predictions."
         )
     if is_clear:
         return True, (
             f"The {evidence} help: they cut the recalibrated error by {share:.0%} "
             f"(90% interval: {share - doubt:.0%} to {min(share + doubt, 1):.0%})."
         )
+    if abs(share) + doubt < 0.01:
+        return False, f"The {evidence} make no difference: the model found nothing in them."
     if share + doubt < 0:
         return False, f"The {evidence} do harm: they raise the recalibrated error by {-share:.0%}."
     return False, (

@@ -74,19 +74,18 @@ class SolvedStudy:
     def shared_parts(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Draws of the part of each item's normal score that it shares with other items."""
         while True:
-            shared = np.zeros(len(self.std))
-            for loadings, members in self._loadings:
-                if members is None:
-                    shared += loadings @ rng.standard_normal(loadings.shape[1], np.float32)
-                else:
-                    shared += loadings * rng.standard_normal(members.max() + 1)[members]
+            loadings = self.coefficient_loadings
+            shared = loadings @ rng.standard_normal(loadings.shape[1], np.float32)
+            for loading, members in self.group_loadings:
+                shared = shared + loading * rng.standard_normal(members.max() + 1)[members]
             yield shared
 
     @cached_property
     def own_std(self) -> np.ndarray:
         """Of the rest of each item's normal score."""
-        shares = (np.square(x).reshape(len(x), -1).sum(axis=1) for x, _ in self._loadings)
-        return np.sqrt(np.maximum(np.ones(len(self.std)) - sum(shares), 1e-4))
+        shared = np.square(self.coefficient_loadings).sum(axis=1, dtype=float)
+        shared += sum(loading**2 for loading, _ in self.group_loadings)
+        return np.sqrt(np.maximum(1 - shared, 1e-4))
 
     def draws(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """`(items, n)`. A normal copula joins the items' own posteriors."""
@@ -122,14 +121,22 @@ class SolvedStudy:
         return found
 
     @cached_property
-    def _loadings(self) -> list[tuple[np.ndarray, np.ndarray | None]]:
+    def coefficient_loadings(self) -> np.ndarray:
+        """Each item's correlations with the independent normals behind the coefficients."""
+        if self.outcome is None:
+            return np.zeros((len(self.std), 0))
+        return np.asarray(self.outcome.shared.coefficients)[: len(self.std)]
+
+    @cached_property
+    def group_loadings(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each grouping, each item's correlation with its group's effect, and that group."""
         if self.outcome is None or self.groups is None:
             return []
-        coefficients, groups = (np.asarray(x)[: len(self.std)] for x in self.outcome.shared)
-        loadings: list[tuple[np.ndarray, np.ndarray | None]] = [(coefficients, None)]
-        for loading, codes in zip(groups.T, self.groups.T, strict=True):
-            loadings.append((loading * (codes >= 0), np.unique(codes, return_inverse=True)[1]))
-        return loadings
+        loadings = np.asarray(self.outcome.shared.groups)[: len(self.std)]
+        return [
+            (loading * (codes >= 0), np.unique(codes, return_inverse=True)[1])
+            for loading, codes in zip(loadings.T, self.groups.T, strict=True)
+        ]
 
 
 def solve(fit: Fit, study: Study, arrays: Arrays | None = None) -> SolvedStudy:

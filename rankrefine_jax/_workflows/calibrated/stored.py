@@ -15,7 +15,8 @@ from rankrefine_jax._models.calibrated.calibration import Calibration
 from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows.calibrated import formats
 from rankrefine_jax._workflows.calibrated.fit import Fit, Units
-from rankrefine_jax._workflows.calibrated.report import Report, Scores
+from rankrefine_jax._workflows.calibrated.forecast import Forecast
+from rankrefine_jax._workflows.calibrated.summary import Report, Scores, Source
 
 _FORMAT = "rankrefine-calibration"
 _LARGEST_FILE = 2**27
@@ -27,7 +28,7 @@ class TableCalibration:
 
     Attributes:
         report: what the references say to expect: `accuracy`, `accuracy_interval`, `held_out`,
-            `helps` and `verdict`. Print it.
+            `helps`, `verdict`, `gain`, `sources` and `forecasts`. Print it.
     """
 
     report: Report
@@ -60,6 +61,8 @@ class TableCalibration:
     def _json(self) -> str:
         report = asdict(self.report)
         report["held_out"] = {name: row._asdict() for name, row in self.report.held_out.items()}
+        for name in ("sources", "forecasts"):
+            report[name] = [row._asdict() for row in getattr(self.report, name)]
         plain = formats.to_plain(self._fit)
         content = {"format": _FORMAT, "version": plain.pop("version"), "report": report, **plain}
         return json.dumps(content, indent=1, allow_nan=False) + "\n"
@@ -97,6 +100,10 @@ def _read_report(plain: dict[str, Any]) -> Report:
     held_out = {name: Scores(**row) for name, row in plain["held_out"].items()}
     parsed: dict[str, Any] = {"accuracy_interval": interval and tuple(interval)}
     parsed["held_out"] = held_out
+    # Version 1 has none of the following.
+    parsed["gain_interval"] = tuple(plain.get("gain_interval") or ()) or None
+    parsed["sources"] = tuple(Source(**row) for row in plain.get("sources", ()))
+    parsed["forecasts"] = tuple(Forecast(**row) for row in plain.get("forecasts", ()))
     return Report(**plain | parsed)
 
 

@@ -126,13 +126,25 @@ def test_only_a_judge_who_never_wavers_loses_their_repeats(outcomes, total):
     assert pairs.graph_of(answers, pairs.panel_of(answers, 0, None)).weight.sum() == total
 
 
+def test_a_sample_stops_when_the_references_have_answers_enough():
+    queries = np.arange(50, 3050).repeat(30)
+    answers = pairs.AnswerArrays(queries, np.arange(90_000) % 50, *np.ones((3, 90_000), int))
+    is_known = np.arange(3050) < 50
+    snug, padded = (sample.sample_of(is_known, ~is_known, answers, snug=x) for x in (True, False))
+    assert (len(snug[0]), len(snug[1].left)) == (1024, 2**14)
+    for items, kept in (snug, padded):
+        assert set(items[:50]) == set(range(50))
+        assert set(np.bincount(kept.left[kept.is_used])) == {0, 30}
+        assert kept.is_used.sum() == 2**14 // 30 * 30
+
+
 def test_a_large_study_s_sample_keeps_the_references_and_whole_answers(monkeypatch):
     monkeypatch.setattr(sample, "MAX_ITEMS", 100)
     monkeypatch.setattr(sample, "MAX_ANSWERS", 300)
     left, right = np.random.default_rng(0).integers(0, 1000, (2, 4000))
     is_known = np.arange(1000) % 200 == 0
     answers = pairs.AnswerArrays(left, right, np.ones(4000), np.ones(4000), np.arange(4000))
-    items, kept = sample.sample_of(is_known, ~is_known, answers)
+    items, kept = sample.sample_of(is_known, ~is_known, answers, snug=False)
     rows = kept.judges[kept.is_used]
     assert (len(items), len(kept.left)) == (100, 300)
     np.testing.assert_array_equal(items[kept.left[kept.is_used]], left[rows])

@@ -42,12 +42,12 @@ def survey(items: ItemArrays, answers: AnswerArrays, bounds: np.ndarray, *, snug
     slots = min(len(is_known), sample.MAX_ITEMS) if items.groups.shape[1] else 1
     if snug:
         named = len(np.unique(answers.judges[np.asarray(answers.is_used)]))
-        judges = min(judges, rounded_up(named, 64)) if named > 1 else 0
-        slots = min(slots, rounded_up(len(np.unique(items.groups[is_known, :1])), 64))
+        judges = min(judges, sample.rounded_up(named, 64)) if named > 1 else 0
+        slots = min(slots, sample.rounded_up(len(np.unique(items.groups[is_known, :1])), 64))
     panel = pairs.panel_of(answers, judges, None if snug else VOICES)
 
     is_real = np.isfinite(items.prediction) | np.isfinite(items.scores).any(axis=1)
-    sampled, heard = sample.sample_of(is_known, is_real, answers)
+    sampled, heard = sample.sample_of(is_known, is_real, answers, snug=snug)
     findings, directions = findings_of(
         ItemArrays(*(column[sampled] for column in items)), heard, panel
     )
@@ -82,12 +82,6 @@ def gravest(findings: np.ndarray) -> np.ndarray:
     for code in _BY_GRAVITY:
         status += (findings >> code.value & 1) * (code.value - status)
     return status
-
-
-def rounded_up(size: int, least: int) -> int:
-    """To a power of two or three quarters of one, so that similar studies share a compilation."""
-    power = 1 << (max(size, least) - 1).bit_length()
-    return 3 * power // 4 if power >= 2**15 and size <= 3 * power // 4 else power
 
 
 _BY_GRAVITY = (

@@ -157,12 +157,14 @@ def to_ends(p: Parameters, paired: Site, ends: Normal) -> Site:
 
 
 def by_pair(answers: Site, graph: Graph) -> Site:
-    return Site(*(jax.ops.segment_sum(x, graph.pair, len(graph.voice)) for x in answers))
+    return Site(*jax.ops.segment_sum(jnp.stack(answers, -1), graph.pair, len(graph.voice)).T)
 
 
 def by_voice(ends: Site, graph: Graph, items: int) -> Site:
-    empty = jnp.zeros((items, len(graph.voices)), ends.shift.dtype)
-    return Site(*(empty.at[graph.ends, graph.voice[None]].add(x) for x in ends))
+    # One scatter of both parts, by one index, takes half the time of two.
+    voices, parts = len(graph.voices), jnp.stack(ends, -1).reshape(-1, 2)
+    slots = (graph.ends * voices + graph.voice[None]).reshape(-1)
+    return Site(*jax.ops.segment_sum(parts, slots, items * voices).T.reshape(2, items, voices))
 
 
 def _answer_sites(curve: Curve, gaps: Normal, outcomes: Array, weight: Array) -> Site:

@@ -68,6 +68,9 @@ def design_of(features: Features, standards: Standards, warp: Warp, p: Parameter
     )
     blocks = dict(features.blocks)
     blocks["prediction"] = jnp.column_stack([blocks["prediction"], standing])
+    # A score's effect levels off. Its most extreme values are seldom the most extreme items.
+    for name in ("scores", "consensus"):
+        blocks[name] = jnp.exp(p["log_reach"]) * jnp.tanh(blocks[name] / jnp.exp(p["log_reach"]))
     # A pool that is chosen by value matters as far as the regressor is unsure of the value, and
     # only where it overlaps the references.
     overlap = jnp.exp(-2 * (offset - tested) ** 2)

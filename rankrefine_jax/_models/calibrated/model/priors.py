@@ -38,6 +38,8 @@ PRIORS: dict[str, Prior] = {
     "std_power": Prior(0.3, 0.3, 4.0),
     "opinion_power": Prior(0.0, 0.3, 4.0),
     "log_gap_noise": Prior(0.3, 0.5),
+    # Where a score's effect levels off, in its standard deviations.
+    "log_reach": Prior(0.8, 0.7),
     # The log spread of each block of coefficients, in the value and then in the perception.
     "intercept": Prior(-1.1, 0.7, 4.0),
     "shift": Prior(-2.0, 2.0, is_gamma=1.0),

@@ -1,0 +1,86 @@
+"""A study with part of its evidence withheld, to see what that part is worth."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from rankrefine_jax._data.study import Study
+from rankrefine_jax._models.calibrated import whole
+from rankrefine_jax._models.calibrated.arguments import Arrays
+from rankrefine_jax._models.calibrated.arrangement.pairs import AnswerArrays
+from rankrefine_jax._models.calibrated.arrangement.sample import sample_of
+from rankrefine_jax._models.calibrated.left_out import left_out
+from rankrefine_jax._numerics import compiling
+from rankrefine_jax._workflows.calibrated.fit import Fit, blank_fit, fit_arrays
+from rankrefine_jax._workflows.calibrated.solution import SolvedStudy, solve
+
+_MOST_ITEMS = 2**12
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What is withheld becomes a gap, so that all the trials of a study share one compilation."""
+
+    study: Study
+    arrays: Arrays
+    given: Fit | None = None  # in place of a fit of its own
+
+    @classmethod
+    def of(cls, study: Study) -> Self:
+        return cls(study, blank_fit(study).arrays(study))
+
+    def without(
+        self,
+        *,
+        values: Any = None,
+        answers: Any = None,
+        scores: Any = None,
+        regressor: bool = False,
+    ) -> Self:
+        """`values` indexes the items, `answers` the study's links, and `scores` their columns."""
+        arrays = jax.tree.map(np.array, self.arrays)
+        items = arrays.items
+        if values is not None:
+            items.values[values], items.censored[values] = np.nan, 0
+        if answers is not None:
+            arrays.answers.weights[: len(self.study.links)][answers] = 0
+        if scores is not None:
+            items.scores[:, scores] = np.nan
+        if regressor:
+            items.prediction[:] = items.std[:] = np.nan
+        return replace(self, arrays=arrays)
+
+    def under_the_same_fit(self) -> Self:
+        """Further trials will then withhold their evidence from the items, and not from the fit."""
+        return replace(self, given=self.solution.fit)
+
+    @cached_property
+    def solution(self) -> SolvedStudy:
+        fit = self.given or fit_arrays(blank_fit(self.study), self.arrays, self.study.bounds)
+        return solve(fit, self.study, self.arrays)
+
+    def left_out(self, levels: np.ndarray, hears: np.ndarray) -> np.ndarray:
+        """Each reference's quantiles without its own value, from the answers that it `hears`."""
+        solution, calibration = self.solution, self.solution.fit.calibration
+        assert solution.outcome
+        hears = np.pad(hears, [(0, 0), (0, len(self.arrays.answers.left) - hears.shape[1])])
+        linked, messages = whole.link(self.arrays, calibration), solution.outcome.messages
+        found = compiling.in_haste(left_out)(calibration, linked, messages, hears)
+        nodes, cdf = (np.asarray(x)[self.study.n_queries : len(solution.std)] for x in found)
+        posterior = solution.posterior._replace(nodes=nodes, cdf=cdf)
+        return replace(solution, posterior=posterior).quantiles(levels)
+
+
+def manageable(study: Study) -> tuple[Study, np.ndarray]:
+    """A study small enough for many trials, and the numbers that its references had."""
+    n, links = study.n_queries, study.links
+    is_known = np.arange(n + study.n_references) >= n
+    most = max(_MOST_ITEMS, 2 * study.n_references)
+    if len(is_known) <= most:
+        return study, np.arange(study.n_references)
+    answers = AnswerArrays(links.left, links.right, links.outcome, links.weight, links.judge)
+    kept = np.sort(sample_of(is_known, ~is_known, answers, snug=False)[0][:most])
+    return study.of_only(kept), kept[kept >= n] - n
