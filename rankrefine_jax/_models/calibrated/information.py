@@ -91,7 +91,8 @@ def _gain(
         overall, each = (jnp.sum(x * masses[None], axis=1) for x in (wins, _entropy(wins)))
         return jnp.where(is_valid, jnp.maximum(_entropy(overall) - each, 0), jnp.nan)
 
-    gains = map_singles(gain_of, calibration, given, block=8192 // max(len(candidates), 32))
+    block = 8192 // max(len(candidates), 32)
+    gains = map_singles(gain_of, calibration, given, block=block, may_tabulate=True)
     return gains.astype(shapes.float_dtype(given))
 
 

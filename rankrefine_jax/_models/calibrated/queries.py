@@ -10,9 +10,10 @@ from jax.typing import ArrayLike
 
 from rankrefine_jax._models.calibrated.arguments import as_indices
 from rankrefine_jax._models.calibrated.calibration import Calibration, check_calibration
+from rankrefine_jax._models.calibrated.gap_table import ENTRIES_PER_JUDGE, GapTable
 from rankrefine_jax._models.calibrated.met import NO_JUDGES, Met
 from rankrefine_jax._models.calibrated.result import Posterior, summarised, sweep_status
-from rankrefine_jax._models.calibrated.single import Single
+from rankrefine_jax._models.calibrated.single import CELLS, Single, tabulated
 from rankrefine_jax._models.calibrated.version1 import FirstModel, FirstSingle
 from rankrefine_jax._models.calibrated.whole import in_dtype
 from rankrefine_jax._numerics import blocks, shapes
@@ -21,6 +22,7 @@ from rankrefine_jax._numerics.status import Status
 Result = TypeVar("Result")
 
 _MOST_COMPARISONS = 2**17  # in a block
+_MOST_ENTRIES = 2**25  # in a table
 
 
 class Given(NamedTuple):
@@ -107,8 +109,12 @@ def map_singles(
     given: Given,
     *,
     block: int,
+    may_tabulate: bool = False,
 ) -> Result:
-    """Call `function(single, is_valid)` for each query, up to about `block` of them at a time."""
+    """Call `function(single, is_valid)` for each query, up to about `block` of them at a time.
+
+    `may_tabulate` lets a large batch look its answers' likelihood up in a `GapTable`.
+    """
     check_calibration(calibration)
     *batch, k = shape = shapes.check_comparisons(*given.per_comparison[:3]).outcomes.shape
     per_query = tuple(
@@ -121,18 +127,29 @@ def map_singles(
     ]
     per_comparison = (*given.per_comparison[:3], *labels)
     dtype = shapes.working_dtype(shapes.float_dtype(given))
+    answers = blocks.total_queries(tuple(batch)) * k
+    table = _shared_table(calibration, answers, dtype) if may_tabulate else None
 
     # A gradient recomputes each block, since storing its terms would take queries x nodes x k.
     @jax.checkpoint
     def each(query: Any, compared: Any) -> Result:
-        return function(*single_of(calibration, Given(query, compared), dtype))
+        return function(*single_of(calibration, Given(query, compared), dtype, table))
 
     block = min(block, _MOST_COMPARISONS // max(k, 1))
     return blocks.map_queries(each, tuple(batch), per_query, per_comparison, block=block)
 
 
+def _shared_table(calibration: Calibration, answers: int, dtype: Any) -> GapTable | None:
+    """A table, if it has fewer entries than so many answers have cells."""
+    model, panel = in_dtype(calibration.model, dtype), calibration.panel
+    entries = (len(panel.judges) + 1) * ENTRIES_PER_JUDGE
+    if isinstance(model, FirstModel) or entries > min(answers * CELLS, _MOST_ENTRIES):
+        return None
+    return tabulated(model, panel)
+
+
 def single_of(
-    calibration: Calibration, one: Given, dtype: Any
+    calibration: Calibration, one: Given, dtype: Any, table: GapTable | None = None
 ) -> tuple[Single | FirstSingle, Array]:
     """One query's model, and whether its inputs were valid."""
     (prediction, std), (*compared, judges, on_left) = one
@@ -149,8 +166,8 @@ def single_of(
         blank + (0 if on_left is None else 2 * on_left.astype(jnp.int32) - 1),
     )
     model = in_dtype(calibration.model, dtype)
-    is_first = isinstance(model, FirstModel)
-    single = FirstSingle(model, met) if is_first else Single.of(model, calibration.panel, met)
+    is_first, panel = isinstance(model, FirstModel), calibration.panel
+    single = FirstSingle(model, met) if is_first else Single.of(model, panel, met, table)
     return single, is_valid & is_sound & (calibration.status < Status.INVALID_INPUT.value)
 
 
@@ -164,5 +181,5 @@ def solve_single(single: Single | FirstSingle, is_valid: Array) -> Posterior:
 
 @jax.jit
 def _posterior(calibration: Calibration, given: Given) -> Posterior:
-    result = map_singles(solve_single, calibration, given, block=256)
+    result = map_singles(solve_single, calibration, given, block=512, may_tabulate=True)
     return in_dtype(result, shapes.float_dtype(given))

@@ -8,9 +8,10 @@ from jax import Array, lax
 from jax.scipy.special import logsumexp
 
 from rankrefine_jax._models.calibrated.arrangement.pairs import Panel
+from rankrefine_jax._models.calibrated.gap_table import GapTable
 from rankrefine_jax._models.calibrated.inference import marginals
 from rankrefine_jax._models.calibrated.inference.fitting import Model
-from rankrefine_jax._models.calibrated.inference.marginals import CELLS, Window
+from rankrefine_jax._models.calibrated.inference.marginals import Window
 from rankrefine_jax._models.calibrated.inference.propagation import Joint
 from rankrefine_jax._models.calibrated.inference.regression import prior_of
 from rankrefine_jax._models.calibrated.met import Marginal, Met
@@ -21,7 +22,11 @@ from rankrefine_jax._models.calibrated.model.warp import Warp
 from rankrefine_jax._numerics import cells
 from rankrefine_jax._numerics.normal import Normal
 
-_FIRST_LOOK = 8.0  # prior standard deviations
+CELLS = 128
+_FIRST_CELLS, _FIRST_REACH = 64, 8.0  # in the prior's standard deviations
+# Raised to this power, a posterior shows the long tails that lapses leave in its variance.
+_TEMPERING = 1 / 3
+_REACH = 2.7  # in the tempered posterior's standard deviations
 
 
 class Single(NamedTuple):
@@ -34,9 +39,10 @@ class Single(NamedTuple):
     judge: Array  # each comparison's place in the panel
     voice: Array  # 0 for the crowd
     opinions: Array  # the variance of each voice's own error; the crowd has none
+    table: GapTable | None
 
     @classmethod
-    def of(cls, model: Model, panel: Panel, met: Met) -> "Single":
+    def of(cls, model: Model, panel: Panel, met: Met, table: GapTable | None) -> "Single":
         p, standards, dtype = model.parameters, model.standards, met.prediction.dtype
         unknown = jnp.full(1, jnp.nan, dtype)
         scores = jnp.full((1, len(standards.centre) - 1), jnp.nan, dtype)
@@ -46,16 +52,12 @@ class Single(NamedTuple):
         design = design_of(features, standards, warp, p)
         prior = jax.tree.map(lambda x: x[0], prior_of(design, features.slot, model.effects))
         noise = design.noise._replace(var=design.noise.var[0])
-        voices = len(panel.voices)
-        voice = (_place(met.judges, panel.voices) + 1) % (voices + 1)
-        opinions = jnp.pad(jnp.exp(2 * p["log_opinion"][:voices]), (1, 0))
-        judge = _place(met.judges, panel.judges)
-        return cls(model, warp, design.offset[0], prior, noise, met, judge, voice, opinions)
+        judged = _place(met.judges, panel.judges), *_voices(model, panel, met.judges)
+        return cls(model, warp, design.offset[0], prior, noise, met, *judged, table)
 
     def opponents(self, ref_values: Array) -> Normal:
         """How references of these values are perceived, with a pair's own noise."""
-        intercept, slope, var = self.model.reference_line
-        var += jnp.exp(2 * self.model.parameters["log_pair_noise"])
+        (intercept, slope, _), var = self.model.reference_line, _opponent_var(self.model)
         return Normal(intercept + slope * self.warp(ref_values), jnp.full_like(ref_values, var))
 
     def log_likelihoods(self, perceived: Array) -> Array:
@@ -80,12 +82,17 @@ class Single(NamedTuple):
     def perceive(self) -> tuple[Window, Array]:
         """A window on the perception, found by a first look, and the posterior in its cells."""
         belief = self.prior.perception
-        wide = Window(belief.mean, _FIRST_LOOK * jnp.sqrt(belief.var))
-        masses = self._masses(wide)
-        mean = jnp.sum(masses * wide.nodes)
-        var = jnp.sum(masses * (wide.nodes - mean) ** 2) + (wide.half / CELLS) ** 2
-        window = Window.around(Normal(mean, var), belief)
-        return window, self._masses(window)
+        wide = Window(belief.mean, _FIRST_REACH * jnp.sqrt(belief.var))
+        nodes, cell = wide.middles(_FIRST_CELLS), 2 * wide.half / _FIRST_CELLS
+        tempered = marginals.perception_masses(
+            Normal(belief.mean, belief.var / _TEMPERING),
+            wide,
+            _TEMPERING * self._heard(wide, _FIRST_CELLS),
+        )
+        mean = jnp.sum(tempered * nodes)
+        var = jnp.sum(tempered * (nodes - mean) ** 2) + cell**2 / 8
+        window = Window(mean, _REACH * jnp.sqrt(var))
+        return window, marginals.perception_masses(belief, window, self._heard(window, CELLS))
 
     def marginal(self) -> Marginal:
         edges, cdf = marginals.value_cdf(self.prior, self.noise, *self.perceive())
@@ -103,8 +110,9 @@ class Single(NamedTuple):
         latent = jnp.interp(
             levels, *marginals.value_cdf(self.prior, self.noise, window, masses)[::-1]
         )
+        nodes = window.middles(CELLS)
         slope, variances = marginals.given_perception(self.prior, self.noise)
-        signal = self.prior.signal.mean + slope * (window.nodes - self.prior.perception.mean)
+        signal = self.prior.signal.mean + slope * (nodes - self.prior.perception.mean)
         misses = (latent[:, None] - signal[None])[None] ** 2 / variances[:, None, None]
         heights = jnp.log(self.noise.shares * lax.rsqrt(variances))[:, None, None]
         given = jax.nn.softmax(
@@ -113,9 +121,7 @@ class Single(NamedTuple):
 
         p, other = self.model.parameters, self.opponents(candidates)
         typical = curves(p, jnp.int32(len(p["own_skill"])), jnp.int32(0))
-        win, tie, _ = typical.chances(
-            Normal(window.nodes[None] - other.mean[:, None], other.var[:, None])
-        )
+        win, tie, _ = typical.chances(Normal(nodes[None] - other.mean[:, None], other.var[:, None]))
         labels = self.model.scale.observed(self.warp.inverse(self.offset + latent))
         return labels, jnp.matmul(win + tie / 2, given.T, precision="highest")
 
@@ -135,21 +141,52 @@ class Single(NamedTuple):
         win, tie, _ = curves(self.model.parameters, judge, jnp.ones_like(judge)).chances(gaps)
         return win + tie / 2
 
-    def _masses(self, window: Window) -> Array:
+    def _heard(self, window: Window, count: int) -> Array:
+        """The log-likelihood of all answers, in so many cells."""
         # A voice's own error reaches past the window, so its answers are taken on a wider one.
         reach = Window(
             jnp.full_like(self.opinions, window.centre), window.half + 4 * _root(self.opinions)
         )
-        tables = self.log_likelihoods(reach.nodes)
+        tables = self._by_voice(reach, count)
 
         def blurred(table: Array, own: Window, var: Array) -> Array:
             likelihood = jnp.exp(table - lax.stop_gradient(table.max()))
-            width = (2 * own.half / CELLS) ** 2
+            width = (2 * own.half / count) ** 2
             smooth = cells.blurred(likelihood, (var / width)[None], jnp.ones(1, table.dtype))
-            return jnp.interp(window.nodes, own.nodes, jnp.log(smooth + 1e-6))
+            return jnp.interp(window.middles(count), own.middles(count), jnp.log(smooth + 1e-6))
 
         voiced = jax.vmap(blurred)(*jax.tree.map(lambda x: x[1:], (tables, reach, self.opinions)))
-        return marginals.perception_masses(self.prior.perception, window, tables[0] + voiced.sum(0))
+        return tables[0] + voiced.sum(0)
+
+    def _by_voice(self, windows: Window, count: int) -> Array:
+        """`log_likelihoods` in the cells of each voice's window."""
+        met, table = self.met, self.table
+        if table is None:
+            return self.log_likelihoods(windows.middles(count))
+        answers = self.opponents(met.ref_values).mean, self.judge, met.sides, met.outcomes
+
+        def total(window: Window, voice: Array) -> Array:
+            weights = jnp.where(self.voice == voice, met.weights, 0)
+            return table.total(window, count, *answers, weights)
+
+        return jax.vmap(total)(windows, jnp.arange(len(self.opinions)))
+
+
+def tabulated(model: Model, panel: Panel) -> GapTable:
+    """For each judge of the panel, and last the typical judge."""
+    voice, opinions = _voices(model, panel, panel.judges)
+    return GapTable.of(model.parameters, _opponent_var(model) + opinions[jnp.pad(voice, (0, 1))])
+
+
+def _opponent_var(model: Model) -> Array:
+    return model.reference_line[2] + jnp.exp(2 * model.parameters["log_pair_noise"])
+
+
+def _voices(model: Model, panel: Panel, judges: Array) -> tuple[Array, Array]:
+    """`Single.voice` for these judges, and `Single.opinions`."""
+    count = len(panel.voices)
+    opinions = jnp.pad(jnp.exp(2 * model.parameters["log_opinion"][:count]), (1, 0))
+    return (_place(judges, panel.voices) + 1) % (count + 1), opinions
 
 
 def _root(variances: Array) -> Array:

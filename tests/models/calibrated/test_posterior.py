@@ -10,6 +10,9 @@ from scipy.stats import kstest
 
 import rankrefine_jax as rr
 from benchmarks.speed import dense
+from rankrefine_jax._models.calibrated.gap_table import ENTRIES_PER_JUDGE
+from rankrefine_jax._models.calibrated.queries import Given, single_of
+from rankrefine_jax._models.calibrated.single import CELLS, tabulated
 from tests.world import World, flip, gap, opinion
 
 WORLD = World.normal()
@@ -51,6 +54,59 @@ def test_matches_dense_quadrature(judge):
     for index in range(0, 64, 3):
         truth = dense.posterior(calibration, *(x[index] for x in rows))
         assert dense.error(truth, row(result, index)) < 0.05
+
+
+@pytest.mark.parametrize("judge", JUDGES.values(), ids=JUDGES)
+def test_a_batch_that_shares_a_table_matches_dense_quadrature(judge):
+    calibration, rows = calibrated(judge), batch(judge, n=200)
+    assert rows[1].size * CELLS > ENTRIES_PER_JUDGE
+    result = rr.posterior(calibration, *rows)
+    for index in range(0, 200, 25):
+        truth = dense.posterior(calibration, *(x[index] for x in rows))
+        assert dense.error(truth, row(result, index)) < 0.05
+
+
+def test_a_table_holds_every_judge_side_and_outcome():
+    rng = np.random.default_rng(0)
+    left, right, _ = (column.to_numpy() for column in WORLD.ask(JUDGES["gap"]))
+    who = rng.choice(3, len(left), p=[0.6, 0.35, 0.05])
+    answers = [JUDGES[name](WORLD.values, left, right, rng) for name in ("gap", "opinion", "flip")]
+    outcomes = np.where(rng.random(len(left)) < 0.1, 1, np.choose(who, answers))
+    gaps = rng.normal(WORLD.values[left] - WORLD.values[right], 0.5)
+    outcomes = np.where(np.abs(gaps) < 0.2, 0.5, outcomes)
+    known, asked = np.split(WORLD.prediction, [50])
+    calibration = rr.calibrate(
+        POOL, left, right, outcomes, ref_prediction=known, prediction=asked, judges=who
+    )
+
+    prediction, ref_values, outcomes = batch(JUDGES["gap"])
+    shape = outcomes.shape
+    given = {
+        "prediction": prediction,
+        "ref_values": ref_values + rng.choice([0, 1e4], shape, p=[0.95, 0.05]),
+        "outcomes": np.abs(outcomes - rng.choice([0, 0, 0.2, 0.5, np.nan], shape)),
+        "weights": rng.uniform(0, 2, shape),
+        "judges": rng.integers(-1, 3, shape),
+        "query_on_left": rng.random(shape) < 0.5,
+    }
+    entries = (len(calibration.panel.judges) + 1) * ENTRIES_PER_JUDGE
+    copies = entries // (outcomes.size * CELLS) + 1
+    many = {name: np.concatenate([x] * copies) for name, x in given.items()}
+    computed, looked_up = (row(rr.posterior(calibration, **x), slice(64)) for x in (given, many))
+    for exact, found in zip(computed[:3], looked_up[:3], strict=True):
+        np.testing.assert_array_less(np.abs(found - exact), 0.01 * computed.std)
+
+
+def test_a_table_keeps_the_gradients(smooth):
+    def perceived(prediction, ref_values, outcomes, table):
+        given = Given((prediction, None), (ref_values, outcomes, None, None, None))
+        window, masses = single_of(smooth, given, np.float32, table)[0].perceive()
+        return masses @ window.middles(CELLS)
+
+    query, gradient = row(batch(JUDGES["gap"]), 0), jax.jit(jax.grad(perceived, (0, 1, 2)))
+    tables = None, jax.jit(tabulated)(smooth.model, smooth.panel)
+    for exact, found in zip(*(gradient(*query, table) for table in tables), strict=True):
+        np.testing.assert_allclose(found, exact, rtol=0.03, atol=2e-3)
 
 
 def test_a_lapse_leaves_a_distant_prior_alone():

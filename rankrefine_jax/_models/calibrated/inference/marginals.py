@@ -4,6 +4,7 @@ The answers' likelihood is taken on a grid of the item's perception. The mass th
 of its value, where the noise is added by a cosine transform.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -13,13 +14,11 @@ from jax import Array, lax
 
 from rankrefine_jax._models.calibrated.inference.propagation import Joint
 from rankrefine_jax._models.calibrated.model.items import Noise
-from rankrefine_jax._models.calibrated.model.warp import Warp
-from rankrefine_jax._numerics import cells
+from rankrefine_jax._models.calibrated.model.warp import Scale, Warp
+from rankrefine_jax._numerics import cells, fusion
 from rankrefine_jax._numerics.normal import Normal
 
 CELLS = 192
-_EDGES = np.linspace(-1, 1, CELLS + 1)
-_MIDDLES = (_EDGES[1:] + _EDGES[:-1]) / 2
 
 
 class Window(NamedTuple):
@@ -35,13 +34,19 @@ class Window(NamedTuple):
 
     @property
     def nodes(self) -> Array:
-        unit = jnp.asarray(_MIDDLES, self.half.dtype).reshape((1,) * self.half.ndim + (-1,))
+        return self.middles(CELLS)
+
+    def middles(self, count: int) -> Array:
+        """Of so many cells."""
+        unit = _middles(count, self.half).reshape((1,) * self.half.ndim + (-1,))
         return self.centre[..., None] + self.half[..., None] * unit
 
 
 def perception_masses(prior: Normal, window: Window, log_likelihood: Array) -> Array:
     """One item's posterior in each cell."""
-    return jax.nn.softmax(log_likelihood - (window.nodes - prior.mean) ** 2 / (2 * prior.var))
+    nodes = window.middles(len(log_likelihood))
+    log_density = log_likelihood - (nodes - prior.mean) ** 2 / (2 * prior.var)
+    return jax.nn.softmax(fusion.inline(log_density))
 
 
 def given_perception(prior: Joint, noise: Noise) -> tuple[Array, Array]:
@@ -53,35 +58,46 @@ def given_perception(prior: Joint, noise: Noise) -> tuple[Array, Array]:
 def value_cdf(prior: Joint, noise: Noise, window: Window, masses: Array) -> tuple[Array, Array]:
     """Even edges of one item's signal plus noise, and the probability below each."""
     slope, variances = given_perception(prior, noise)
-    edges, middles = (jnp.asarray(x, masses.dtype) for x in (_EDGES, _MIDDLES))
+    count = len(masses)
+    middles = _middles(count, masses)
     at = jnp.sum(masses * middles)
     centre = prior.signal.mean + slope * (window.centre + window.half * at - prior.perception.mean)
     reach = slope * window.half
     half = jnp.sqrt(reach**2 + 4.5**2 * variances[1])
 
     # Each cell's mass is shared between the two nearest new cells, which keeps its mean.
-    place = jnp.clip((reach * (middles - at) / half + 1) * (CELLS / 2) - 0.5, 0, CELLS - 1.001)
-    below = place.astype(jnp.int32)
-    share = place - below.astype(place.dtype)
-    moved = (
-        jnp.zeros_like(masses).at[below].add(masses * (1 - share)).at[below + 1].add(masses * share)
-    )
+    place = jnp.clip((reach * (middles - at) / half + 1) * (count / 2) - 0.5, 0, count - 1.001)
+    below = fusion.stored(place.astype(jnp.int32))
+    passed = fusion.stored(masses * (place - below.astype(place.dtype)))
+    parts = jax.ops.segment_sum(fusion.pack(masses - passed, passed), below, count)
+    moved = parts.real + jnp.pad(parts.imag[:-1], (1, 0))
     # That sharing and the cells' own width have added a variance of a quarter of a cell's square.
-    left = jnp.maximum(variances / (2 * half / CELLS) ** 2 - 0.25, 0)
+    left = jnp.maximum(variances / (2 * half / count) ** 2 - 0.25, 0)
+    edges = np.linspace(-1, 1, count + 1, dtype=masses.dtype)
     return centre + half * edges, cells.cdf(cells.blurred(moved, left, noise.shares))
 
 
 def in_labels(warp: Warp, latent: Array, cdf: Array) -> tuple[Array, Array]:
     """The edges as labels. A grade or a bound becomes a step of the distribution function."""
     scale = warp.scale
-    smooth = warp.inverse(latent)
-    labels = lax.cummax(scale.observed(smooth))
+    smooth = cells.running(jnp.maximum, warp.inverse(latent))  # Rounding may step back at a knot.
+    has_steps = scale.is_graded | jnp.isfinite(scale.low) | jnp.isfinite(scale.high)
+    return lax.cond(has_steps, partial(_with_steps, scale), lambda *same: same, smooth, cdf)
+
+
+def _with_steps(scale: Scale, smooth: Array, cdf: Array) -> tuple[Array, Array]:
+    labels = scale.observed(smooth)
     # Where the label changes between two edges of a step, both take the probability at the change.
     change = jnp.where(scale.is_graded, (labels[1:] + labels[:-1]) / 2, labels[:-1])
     change = jnp.where(~scale.is_graded & (labels[1:] >= scale.high), labels[1:], change)
     share = (change - smooth[:-1]) / jnp.maximum(jnp.diff(smooth), 1e-30)
-    at_change = cdf[:-1] + jnp.clip(share, 0, 1) * jnp.diff(cdf)
+    at_change = jnp.minimum(cdf[:-1] + jnp.clip(share, 0, 1) * jnp.diff(cdf), cdf[1:])
     is_step, changes = labels != smooth, labels[1:] > labels[:-1]
     stepped = jnp.where(is_step[1:] & changes, at_change, cdf[1:])
     stepped = jnp.where(is_step[1:-1] & changes[1:], at_change[1:], stepped[:-1])
-    return labels, lax.cummax(jnp.concatenate([cdf[:1], stepped, cdf[-1:]]))
+    return labels, jnp.concatenate([cdf[:1], stepped, cdf[-1:]])
+
+
+def _middles(count: int, like: Array) -> Array:
+    """Of even cells from -1 to 1."""
+    return jnp.asarray(np.arange(1 - count, count, 2) / count, like.dtype)
