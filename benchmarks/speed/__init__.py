@@ -1,1 +1,1 @@
-"""The speed of `refine` against its rivals: `python -m benchmarks.speed`."""
+"""The speed of `refine` and `posterior`: `python -m benchmarks.speed`."""

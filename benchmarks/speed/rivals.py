@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numba
 import numpy as np
-import optimistix
 from jax import Array
 from scipy.optimize import brentq
 from scipy.special import expit
@@ -55,50 +54,6 @@ def scipy_loop(problem: Problem, tolerance: float = TOLERANCE) -> Answer:
 
     value, std = np.transpose([*map(solve, *(x.astype(float) for x in problem[:4]))])
     return value, std
-
-
-def numpy_newton(problem: Problem) -> Answer:
-    """Newton with bisection as a safeguard, on only the rows still unconverged."""
-    mean, std, refs, outcomes, tau = problem
-    surplus, k = outcomes.sum(axis=-1) - outcomes.shape[-1] / 2, outcomes.shape[-1]
-    low, high = (mean + std**2 * (surplus + side * k / 2) / tau for side in (-1, 1))
-    value, spread, last = mean.copy(), std.copy(), high - low
-    rows = np.arange(len(mean))
-    while rows.size:
-        y, precision = value[rows], std[rows] ** -2
-        t = np.tanh((y[:, None] - refs[rows]) / (2 * tau))
-        slope = (mean[rows] - y) * precision + (surplus[rows] - t.sum(axis=-1) / 2) / tau
-        information = precision + (k - np.einsum("ij,ij->i", t, t)) / (4 * tau**2)
-        low, high = np.where(slope > 0, y, low), np.where(slope > 0, high, y)
-        step, spread[rows] = slope / information, information**-0.5
-        going = (np.abs(step) > 0.01 * tau) & (high - low > 1e-5 * tau)
-        unsafe = (y + step < low) | (y + step > high) | (np.abs(step) > last / 2)
-        step = np.where(going & unsafe, (low + high) / 2 - y, step)
-        value[rows] = y + step
-        rows, low, high, last = rows[going], low[going], high[going], np.abs(step[going])
-    return value, spread
-
-
-@jax.jit
-def optimistix_vmap(problem: Problem) -> tuple[Array, Array]:
-    """Its bisection: its Newton has no safeguard, and cycles on some of these queries."""
-    tau, k = problem.temperature, problem.outcomes.shape[-1]
-    solver = optimistix.Bisection(rtol=0.0, atol=TOLERANCE, flip=True)
-
-    def solve(mean: Array, std: Array, refs: Array, outcomes: Array) -> tuple[Array, Array]:
-        wins, unit = outcomes.sum(), (std**-2 + k / (4 * tau**2)) ** -0.5
-
-        def slope(z: Array, _: None) -> Array:
-            expected = jax.nn.sigmoid((mean + unit * z - refs) / tau).sum()
-            return unit * ((wins - expected) / tau - unit * z / std**2)
-
-        reach = std**2 / (tau * unit)
-        ends = {"lower": reach * (wins - k - 1), "upper": reach * (wins + 1)}
-        z = optimistix.root_find(slope, solver, jnp.zeros(()), options=ends, throw=False).value
-        v = jax.nn.sigmoid((mean + unit * z - refs) / tau)
-        return mean + unit * z, (std**-2 + (v * (1 - v)).sum() / tau**2) ** -0.5
-
-    return jax.vmap(solve)(*problem[:4])
 
 
 @numba.njit(fastmath=True, error_model="numpy", inline="always")

@@ -40,11 +40,8 @@ class GapTable(NamedTuple):
         width = jnp.sqrt(curve.temperature**2 + var)
         reach = jnp.max(_SATURATED * width + curve.tie_width + jnp.abs(curve.nudge))
         finest = lax.stop_gradient(reach) / (_GAPS // 2 - _LONGEST_RUN)
-        gaps = (
-            finest
-            * jnp.asarray(2 ** (level / 2), var.dtype)
-            * (step - _GAPS // 2).astype(var.dtype)
-        )
+        spacing = finest * jnp.asarray(2 ** (level / 2), var.dtype)
+        gaps = spacing * jnp.asarray(step - _GAPS // 2, var.dtype)
         return cls(curve.log_likelihood(Normal(gaps, var), jnp.asarray(outcome, var.dtype)), finest)
 
     def total(
@@ -82,7 +79,7 @@ class GapTable(NamedTuple):
             return total + weight * _mix(_mix(a, b, onward), _mix(c, d, onward), upward), None
 
         answers = corner, weights, onward, upward
-        total, _ = lax.scan(add, jnp.zeros_like(first, shape=run), answers)
+        total, _ = lax.scan(add, jnp.zeros_like(weights * onward, shape=run), answers)
         below, share = _split((window.middles(count) - first) / spacing, run - 1)
         return _mix(*(total.at[below + j].get(**_IN_BOUNDS) for j in (0, 1)), share)
 
