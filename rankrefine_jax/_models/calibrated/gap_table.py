@@ -33,7 +33,7 @@ class GapTable(NamedTuple):
     def of(cls, p: Parameters, variances: Float[Array, " judges"]) -> "GapTable":
         """`variances` are those of each judge's gaps."""
         judge, side, level, outcome, step = np.ix_(
-            range(len(variances)), _SIDES, range(_LEVELS), _OUTCOMES, range(_GAPS)
+            np.arange(len(variances)), _SIDES, np.arange(_LEVELS), _OUTCOMES, np.arange(_GAPS)
         )
         curve, var = curves(p, jnp.asarray(judge), jnp.asarray(side)), variances[judge]
         # A whole run fits past each end of every curve, so it stands for any gap that is larger.
@@ -81,7 +81,8 @@ class GapTable(NamedTuple):
         answers = corner, weights, onward, upward
         total, _ = lax.scan(add, jnp.zeros_like(weights * onward, shape=run), answers)
         below, share = _split((window.middles(count) - first) / spacing, run - 1)
-        return _mix(*(total.at[below + j].get(**_IN_BOUNDS) for j in (0, 1)), share)
+        low, high = (total.at[below + step].get(**_IN_BOUNDS) for step in (0, 1))
+        return _mix(low, high, share)
 
 
 def _split(place: Array, intervals: int) -> tuple[Array, Array]:
