@@ -7,20 +7,30 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks.calibrated import choosing, cycles, decisions, figure, means, real, simulated
+from benchmarks.calibrated import (
+    choosing,
+    cycles,
+    decisions,
+    figure,
+    means,
+    real,
+    report,
+    simulated,
+)
 from benchmarks.calibrated.scoring import markdown
 
 # Each section, and its number of seeds.
 SECTIONS: dict[str, tuple[Callable[[Path, int], pl.DataFrame], int]] = {
     "real": (real.run, 8),
-    "judges": (partial(simulated.run, simulated.JUDGES), 5),
+    "judges": (partial(simulated.run, simulated.JUDGES), 3),
     "scarce": (partial(simulated.run, simulated.SCARCE), 2),
     "hard": (partial(simulated.run, simulated.HARD), 3),
     "decisions": (decisions.run, 10),
     "cycles": (cycles.run, 10),
     "means": (means.run, 20),
-    "choosing": (choosing.by_query, 3),
-    "top": (choosing.for_top, 5),
+    "report": (report.run, 10),
+    "choosing": (choosing.by_query, 12),
+    "top": (choosing.for_top, 10),
 }
 
 

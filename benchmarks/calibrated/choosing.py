@@ -12,14 +12,15 @@ import polars as pl
 
 from benchmarks.calibrated.chemistry import solubility
 from benchmarks.calibrated.decisions import TOP
-from benchmarks.calibrated.scoring import hits, over_sets, progress, refined
+from benchmarks.calibrated.scoring import hits, progress, refined
 from benchmarks.datasets import NAMES
 from benchmarks.protocol import JUDGES as SIMULATED
 from benchmarks.protocol import as_study, beta, simulate_comparisons
 from benchmarks.splits import Split, load_split
 from rankrefine_jax._data.study import Links, Study, subset
 from rankrefine_jax._workflows.calibrated.choosing import Request, choose_pairs
-from rankrefine_jax._workflows.calibrated.method import solved
+from rankrefine_jax._workflows.calibrated.fit import fit_study
+from rankrefine_jax._workflows.calibrated.solution import solve
 from rankrefine_jax._workflows.options import Options
 
 JUDGES = ("flip", "opinion")
@@ -27,16 +28,17 @@ ACCURACY = 0.8
 
 
 def by_query(data: Path, seeds: int) -> pl.DataFrame:
-    """Beta after so many comparisons a query, chosen in rounds or drawn at random."""
+    """Mean beta after so many comparisons a query. Each seed takes the next data set."""
     rows: list[dict[str, object]] = []
-    for judge, name, seed in progress(product(JUDGES, NAMES, range(seeds)), "Choosing"):
-        split = load_split(data, name, seed)
-        rounds = list(_rounds(split, judge, 10, budget=len(split.truth)))
-        studies = {f"{k} chosen": rounds[k - 1] for k in (3, 10)}
-        studies |= {f"{k} random": _random(split, judge, k) for k in (3, 10, 30)}
+    for judge, seed in progress(product(JUDGES, range(seeds)), "Choosing"):
+        split = load_split(data, list(NAMES)[seed % len(NAMES)], seed)
+        *_, chosen = _rounds(split, judge, 10, budget=len(split.truth))
+        studies = {"10 chosen": chosen} | {
+            f"{k} random": _random(split, judge, k) for k in (10, 30)
+        }
         betas = {arm: beta(split, refined(study)[0]["refined"]) for arm, study in studies.items()}
-        rows.append({"case": f"{judge} {ACCURACY:.2f}", "set": name, **betas})
-    return over_sets(rows)
+        rows.append({"case": f"{judge} {ACCURACY:.2f}", **betas})
+    return _means(rows, "10 chosen", "30 random")
 
 
 def for_top(data: Path, seeds: int) -> pl.DataFrame:
@@ -47,13 +49,17 @@ def for_top(data: Path, seeds: int) -> pl.DataFrame:
         *_, chosen = _rounds(split, judge, 10, budget=400, top=TOP)
         studies = {"4,000 chosen": chosen}
         studies |= {f"{2000 * k:,} random": _random(split, judge, k) for k in (2, 30)}
-        row = {"regressor": hits(split.truth, split.prediction, TOP)}
+        row: dict[str, object] = {"regressor": hits(split.truth, split.prediction, TOP)}
         for arm, study in studies.items():
             row[arm] = hits(split.truth, refined(study, top=TOP)[0]["prob_top"], TOP)
         rows.append({"case": f"{judge} {ACCURACY:.2f}", **row})
-    gain = pl.col("4,000 chosen") - pl.col("60,000 random")
-    error = (gain.std() / seeds**0.5).alias("standard error, chosen less 60,000")
-    return pl.DataFrame(rows).group_by("case", maintain_order=True).agg(pl.all().mean(), error)
+    return _means(rows, "4,000 chosen", "60,000 random")
+
+
+def _means(rows: list[dict[str, object]], ours: str, rival: str) -> pl.DataFrame:
+    error = (pl.col(ours) - pl.col(rival)).std() / pl.len().sqrt()
+    by_case = pl.DataFrame(rows).group_by("case", maintain_order=True)
+    return by_case.agg(pl.all().mean(), error.alias(f"s.e. of {ours} less {rival}"))
 
 
 def _random(split: Split, judge: str, k: int) -> Study:
@@ -80,14 +86,16 @@ def _all_answers(judge: str, seed: int, ranks: tuple[int, ...]) -> np.ndarray:
 def _rounds(
     split: Split, judge: str, rounds: int, budget: int, top: int | None = None
 ) -> Iterator[Study]:
-    """The study after each round, starting from the reference pairs, with a new fit each time."""
+    """The study after each round, starting from the reference pairs. Every third fits anew."""
     study = _random(split, judge, 1)
     links = subset(study.links, np.minimum(study.links.left, study.links.right) >= study.n_queries)
     study, together = study.with_links(links), np.zeros(study.n_queries + study.n_references, int)
-    for _ in range(rounds):
+    for turn in range(rounds):
+        if turn % 3 == 0:
+            fit = fit_study(study)
         request = Request(np.stack([links.left, links.right]), 1, budget, 0, together)
         with warnings.catch_warnings(action="ignore"):
-            pairs = choose_pairs(solved(study, None), Options(top=top), request)
+            pairs = choose_pairs(solve(fit, study), Options(top=top), request)
         links = Links.joined(links, _answered(split, judge, *pairs))
         study = study.with_links(links)
         yield study

@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 
 import rankrefine_jax as rr
 from rankrefine_jax._cli import app
+from rankrefine_jax._data.frames import from_frames
+from rankrefine_jax._workflows.calibrated.trials import Trial
 from tests.world import World, flip, opinion
 
 WORLD = World.normal()
@@ -33,7 +35,48 @@ def test_the_report_foretells_the_queries(calibration):
     promised = report.held_out["both"].error / report.held_out["regressor"].error
     assert promised == pytest.approx(WORLD.beta(result), abs=0.15)
     assert report.helps
+    (judge,) = report.sources
+    assert (judge.kind, judge.count, judge.agreement) == (
+        "judge",
+        7225,
+        pytest.approx(report.accuracy),
+    )
+    assert judge.adds == pytest.approx(report.gain, abs=0.1)
     assert str(report).endswith(report.verdict)
+
+
+def test_the_forecast_of_more_comparisons_comes_true():
+    report = rr.calibrate_table(*WORLD.items, WORLD.ask(flip(0.8), k=15, pairs=600)).report
+    labels, comparisons = report.forecasts
+    assert (labels[:2], comparisons[:2]) == (("labels", 50), ("comparisons", 3600))
+    half, whole = (WORLD.refine(x)[0] for x in (WORLD.ask(flip(0.8), 15, 600), COMPARISONS))
+    assert comparisons.gain == pytest.approx(1 - WORLD.beta(whole) / WORLD.beta(half), abs=0.12)
+    assert 0 < labels.gain < comparisons.gain
+
+
+def test_a_reference_left_out_is_where_a_fit_without_it_puts_it():
+    trial, levels = Trial.of(from_frames(*WORLD.items, COMPARISONS).whole_study), np.array([0.5])
+    found = trial.left_out(levels, np.ones((2, len(COMPARISONS)), bool))
+    for row in (0, 25):
+        refitted = trial.without(values=200 + row).solution
+        assert found[row] == pytest.approx(
+            refitted.quantiles(levels)[200 + row], abs=0.5 * refitted.std[200 + row]
+        )
+
+
+def test_each_score_has_a_row_and_none_is_called_reversed():
+    rng = np.random.default_rng(3)
+    scores = {"dock": rng.normal(-WORLD.values, 0.4), "noise": rng.normal(size=250)}
+    items = pl.DataFrame({"id": range(250), "prediction": WORLD.prediction} | scores)
+    items = items.with_columns(value=pl.when(pl.col("id") < 50).then(WORLD.values))
+    report = rr.fit_table(items, scores=list(scores)).report
+    dock, noise = report.sources
+    assert dock[:3] == ("score", "dock", 250)
+    assert dock.agreement < -0.8
+    assert dock.adds > 0.3 > 0.1 > abs(noise.adds)
+    assert report.gain_interval[0] < report.gain < report.gain_interval[1]
+    assert "reversed" not in str(report)
+    assert "score 'dock'" in str(report)
 
 
 def test_the_report_sees_through_firm_but_idle_opinions():
@@ -138,4 +181,6 @@ def test_the_commands_calibrate_suggest_refine_and_check(tmp_path, monkeypatch):
     assert result["prob_top"].sum() == pytest.approx(5, abs=0.1)
     assert "5 comparisons with no answer" in refined.stderr
     assert "Checked 6 of 200 queries: 6 agree" in run("check", "--sample", "6").stderr
+    listed = pl.read_csv(io.StringIO(run("suggest", "--measure", "4").stdout))
+    assert listed["id"].is_between(50, 249).to_list() == [True] * 4
     assert "one of the inputs" in run("calibrate", "--output", "c.csv", code=1).stderr

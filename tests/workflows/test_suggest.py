@@ -57,7 +57,7 @@ def test_a_budget_is_a_total(budget):
 
 def test_chosen_comparisons_beat_random_ones():
     asked = WORLD.ask(flip(0.9), k=0)
-    calibration = rr.calibrate_table(*WORLD.items, asked)
+    calibration = rr.fit_table(pl.concat(WORLD.items, how="diagonal"), asked)
     for turn in range(5):
         pairs = rr.suggest_table(*WORLD.items, asked, calibration=calibration)
         asked = pl.concat([asked, WORLD.answer(flip(0.9), pairs, seed=turn + 1)])
@@ -71,6 +71,19 @@ def test_top_spends_on_the_contenders(lower):
     pairs = rr.suggest_table(*WORLD.items, asked, budget=40, top=10, lower_is_better=lower)
     merit = WORLD.values[unordered(pairs)["query"]] * (-1 if lower else 1)
     assert np.median(merit) > 1
+
+
+@pytest.mark.filterwarnings("ignore::rankrefine_jax.DataWarning")
+def test_the_items_to_measure_open_up_new_groups_or_decide_the_top():
+    group = np.arange(250) // 25
+    values = WORLD.values + np.random.default_rng(2).standard_normal(10)[group]
+    items = pl.DataFrame({"id": range(250), "prediction": WORLD.prediction, "group": group})
+    is_measured = (group < 7) & (np.arange(250) % 25 < 7)
+    fit = rr.fit_table(items.with_columns(value=pl.when(pl.Series(is_measured)).then(values)))
+    assert sorted(fit.to_measure(3)["group"]) == [7, 8, 9]
+    chances = fit.table(top=10)["prob_top"]
+    assert chances[fit.to_measure(5, top=10)["id"]].min() > chances.median()
+    assert len(fit.to_measure(1000)) == np.sum(~is_measured)
 
 
 def test_a_judge_who_is_no_better_than_a_coin_is_asked_no_more():

@@ -128,9 +128,8 @@ def _sharded(linked: Linked, devices: Any) -> Linked:
     mesh = Mesh(devices[: math.gcd(len(devices), len(answers.left))], "pairs")
 
     def put(x: Array) -> Array:
-        return jax.device_put(
-            x, NamedSharding(mesh, PartitionSpec(*[None] * (x.ndim - 1), "pairs"))
-        )
+        last_axis = PartitionSpec(*[None] * (x.ndim - 1), "pairs")
+        return jax.device_put(x, NamedSharding(mesh, last_axis))
 
     answers, spread = jax.tree.map(put, (answers, graph[:-1]))
     graph = Graph(*spread, voices=graph.voices)

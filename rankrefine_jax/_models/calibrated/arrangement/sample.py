@@ -56,4 +56,5 @@ def room_for(*, items: int | None = None, answers: int = 0) -> int:
 def rounded_up(size: int, least: int) -> int:
     """To a power of two or three quarters of one, so that similar studies share a compilation."""
     power = 1 << (max(int(size), least) - 1).bit_length()
-    return 3 * power // 4 if power >= 2**15 and size <= 3 * power // 4 else power
+    is_large = power >= max(2**12, 4 * least)
+    return 3 * power // 4 if is_large and size <= 3 * power // 4 else power
