@@ -1,4 +1,4 @@
-"""A small job spends most of its time compiling, so XLA is told to optimise it less."""
+"""Most jobs spend more time compiling than running, so XLA is told to optimise them less."""
 
 import functools
 from collections.abc import Callable
@@ -10,8 +10,11 @@ import numpy as np
 
 _HASTE: dict[str, Any] = {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 11):
-    # This halves the time to compile, and can double the time to run. Later versions lack it.
+    # This halves the time to compile, and costs little time to run. Later versions lack it.
     _HASTE["xla_cpu_use_fusion_emitters"] = False
+if jax.__version_info__[:2] == (0, 10):
+    # This library is slow at the models' many sums over two or three terms.
+    _HASTE["xla_cpu_experimental_ynn_fusion_type"] = ""
 
 
 @functools.cache

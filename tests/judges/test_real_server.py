@@ -1,4 +1,4 @@
-"""The whole loop against a real server, which you start on 127.0.0.1; see docs/asking.md."""
+"""The whole loop against a real server, which you start on 127.0.0.1; see docs/comparisons.md."""
 
 import os
 

@@ -213,7 +213,7 @@ def test_a_judge_who_repeats_the_regressor_adds_no_confidence():
         return opinion(0.15)(world.prediction, left, right, rng)
 
     (result, _), (alone, _) = world.refine(world.ask(parrot)), world.refine(None)
-    assert world.beta(result) < 1.03
+    assert world.beta(result) < 1.03 * world.beta(alone)
     assert result["refined_std"].mean() > 0.9 * alone["refined_std"].mean()
 
 

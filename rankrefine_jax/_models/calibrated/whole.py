@@ -29,7 +29,6 @@ from rankrefine_jax._numerics import compiling
 from rankrefine_jax._numerics.host import is_traced, on_host
 from rankrefine_jax._numerics.status import Status
 
-_MOST_IN_HASTE = 2**15  # items and answers
 ITEMS_AT_ONCE = 1024
 
 
@@ -71,7 +70,7 @@ def fit_arrays(
     is_snug = not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((arrays, bounds)))
     arrange = functools.partial(layout.survey, snug=is_snug)
     given = arrays.items, arrays.is_valid, on_host(arrange, dtype, *arrays[:2], bounds)
-    if not (is_eager and _is_small(arrays)):
+    if not is_eager:
         return jax.jit(_fit)(given)
 
     def compile_solver(blank: tuple[Calibration, Array]) -> None:
@@ -84,8 +83,8 @@ def fit_arrays(
 
 def solve_arrays(arrays: Arrays, calibration: Calibration, devices: Any = ()) -> Outcome:
     """Several `devices` share the answers and the pairs between them."""
-    in_haste = _is_small(arrays) and not is_traced((arrays, calibration))
-    solver = compiling.in_haste(_posteriors) if in_haste else jax.jit(_posteriors)
+    is_eager = not is_traced((arrays, calibration))
+    solver = compiling.in_haste(_posteriors) if is_eager else jax.jit(_posteriors)
     linked = link(arrays, calibration)
     return solver(calibration, _sharded(linked, devices) if len(devices) > 1 else linked)
 
@@ -134,10 +133,6 @@ def _sharded(linked: Linked, devices: Any) -> Linked:
     answers, spread = jax.tree.map(put, (answers, graph[:-1]))
     graph = Graph(*spread, voices=graph.voices)
     return linked._replace(arrays=linked.arrays._replace(answers=answers), graph=graph)
-
-
-def _is_small(arrays: Arrays) -> bool:
-    return len(arrays.is_sound) + len(arrays.answers.left) <= _MOST_IN_HASTE
 
 
 def _fit(given: tuple[ItemArrays, Array, Survey]) -> tuple[Calibration, Array]:

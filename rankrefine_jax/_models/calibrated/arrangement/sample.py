@@ -4,7 +4,7 @@ import numpy as np
 
 from rankrefine_jax._models.calibrated.arrangement.pairs import AnswerArrays
 
-MAX_ITEMS, MAX_ANSWERS = 2**14, 2**17
+MAX_ITEMS, MAX_ANSWERS = 2**13, 2**17
 _FEWEST_ITEMS, _FEWEST_ANSWERS = 256, 8192
 # Answers about references that are enough: in all, for each reference, and for each judge.
 _ENOUGH, _PER_REFERENCE, _PER_JUDGE = 2**14, 128, 64
@@ -13,7 +13,7 @@ _ENOUGH, _PER_REFERENCE, _PER_JUDGE = 2**14, 128, 64
 def sample_of(
     is_known: np.ndarray, is_real: np.ndarray, answers: AnswerArrays, *, snug: bool
 ) -> tuple[np.ndarray, AnswerArrays]:
-    """The references, then their opponents, then others; and the answers among the first of these.
+    """The references, their opponents, and so on outwards; and the answers among the first of these.
 
     Nothing but who met whom decides, so the sample biases no parameter. Without `snug` it is padded
     to a size that depends only on the study's.
@@ -25,10 +25,14 @@ def sample_of(
     lot = np.random.default_rng(0).random(n)
     is_seed = is_known & (lot * is_known.sum() < MAX_ITEMS / 2)
     is_anchored = is_used & (is_seed[left] | is_seed[right])
-    is_heard, is_opponent = (
-        np.bincount(np.append(left[x], right[x]), minlength=n) > 0 for x in (is_used, is_anchored)
-    )
-    order = np.argsort(lot - np.select([is_seed, is_opponent, is_heard, is_real], [4, 3, 2, 1]))
+
+    def taking_part(answers: np.ndarray) -> np.ndarray:
+        return np.bincount(np.append(left[answers], right[answers]), minlength=n) > 0
+
+    is_opponent = taking_part(is_anchored)
+    is_near = taking_part(is_used & (is_opponent[left] | is_opponent[right]))
+    rings = [is_seed, is_opponent, is_near, taking_part(is_used), is_real]
+    order = np.argsort(lot + np.select(rings, range(len(rings)), len(rings)))
     rank = np.empty(n, np.int32)
     rank[order] = np.arange(n)
 

@@ -63,21 +63,29 @@ def habits(p: Parameters) -> Parameters:
 
 def curves(p: Parameters, judge: Array, side: Array) -> Curve:
     """`side` is 1 for the item that stood on the left, -1 on the right, and 0 if it is unknown."""
-    own = habits(p)
-    temperature = jnp.exp(own["log_temperature"])
-    sigmoid = jax.nn.sigmoid
-    # A row for each side, so that the answers only look their curve up.
-    sides = jnp.arange(-1, 2, dtype=temperature.dtype)[:, None]
-    table = (
-        sigmoid(sides * own["lean"][None] - own["skill"][None]),
-        sigmoid(sides * own["lean"][None] + own["skill"][None]),
-        temperature[None],
-        sides * (own["nudge"] * temperature)[None],
-        jnp.exp(own["log_tie_width"])[None],
-        sigmoid(own["logit_tie_rate"])[None],
+    own, side = habits(p), jnp.broadcast_to(side, jnp.broadcast_shapes(judge.shape, side.shape))
+    count, dtype = len(own["skill"]), own["skill"].dtype
+    if count == 1:
+        return _curve({name: x[0] for name, x in own.items()}, side.astype(dtype))
+    # A row for each side and judge, so that the answers only look their curve up.
+    table = _curve(
+        {name: x[None] for name, x in own.items()}, jnp.arange(-1, 2, dtype=dtype)[:, None]
     )
-    rows = jnp.stack(jnp.broadcast_arrays(*table), axis=-1).reshape(-1, len(table))
-    return Curve(*jnp.moveaxis(rows[(side + 1) * len(temperature) + judge], -1, 0))
+    rows = jnp.stack(table, axis=-1).reshape(-1, len(table))
+    return Curve(*jnp.moveaxis(rows[(side + 1) * count + judge], -1, 0))
+
+
+def _curve(own: Parameters, side: Array) -> Curve:
+    temperature, sigmoid = jnp.exp(own["log_temperature"]), jax.nn.sigmoid
+    parts = (
+        sigmoid(side * own["lean"] - own["skill"]),
+        sigmoid(side * own["lean"] + own["skill"]),
+        temperature,
+        side * own["nudge"] * temperature,
+        jnp.exp(own["log_tie_width"]),
+        sigmoid(own["logit_tie_rate"]),
+    )
+    return Curve(*jnp.broadcast_arrays(*parts))
 
 
 def directions(p: Parameters) -> Array:
