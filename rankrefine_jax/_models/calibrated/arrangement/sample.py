@@ -13,7 +13,7 @@ _ENOUGH, _PER_REFERENCE, _PER_JUDGE = 2**14, 128, 64
 def sample_of(
     is_known: np.ndarray, is_real: np.ndarray, answers: AnswerArrays, *, snug: bool
 ) -> tuple[np.ndarray, AnswerArrays]:
-    """The references, their opponents, and so on outwards; and the answers among the first of these.
+    """The references, their opponents, and so on outwards; and the answers among them.
 
     Nothing but who met whom decides, so the sample biases no parameter. Without `snug` it is padded
     to a size that depends only on the study's.
