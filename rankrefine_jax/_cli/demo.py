@@ -8,7 +8,7 @@ import numpy as np
 from typer import Option
 
 from rankrefine_jax._cli.console import progress_bar, say
-from rankrefine_jax._data.messages import InputError
+from rankrefine_jax._data.messages import InputError, noting_warnings
 from rankrefine_jax._workflows.options import Options
 
 if TYPE_CHECKING:
@@ -16,24 +16,30 @@ if TYPE_CHECKING:
 
 _REFERENCES, _PER_QUERY, _ACCURACY = 50, 30, 0.8
 
-Folder = Annotated[Path, Option(metavar="DIR", help="Where to leave the three input files.")]
+Folder = Annotated[Path, Option(metavar="DIR", help="Where to leave the input files and a page.")]
 
 
 def run(*, folder: Folder = Path("rankrefine-demo")) -> None:
     """Run the whole job offline, on real data with a simulated judge."""
     from rankrefine_jax._cli.files import read_inputs
-    from rankrefine_jax._workflows.refining import refine_study
+    from rankrefine_jax._cli.results import result_table, solution_of
+    from rankrefine_jax._workflows.calibrated.report import assess
+    from rankrefine_jax._workflows.page.request import check_page, request_of
+    from rankrefine_jax._workflows.page.writing import write_page
 
     say(
         f"A random forest learns diabetes progression (scikit-learn's data) from {_REFERENCES} "
         f"patients.\nA SIMULATED judge, right {_ACCURACY:.0%} of the time, compares each other "
         f"patient with {_PER_QUERY} of them.\n"
     )
-    with progress_bar("Running"):
+    options, page = Options(), folder / "demo.html"
+    with progress_bar("Running"), noting_warnings() as noted:
         tables, truth = _make_tables()
         paths = _save(tables, folder)
+        check_page(page, options)
         inputs = read_inputs(paths["predictions"], paths["references"], [paths["comparisons"]])
-        result = refine_study(inputs.whole_study, Options())
+        solution = solution_of(inputs.whole_study, options)
+        _, result = result_table(inputs, solution.study, options, None, solution=solution)
 
     before, after = (
         np.abs(inputs.in_given_order(result[name]) - truth).mean()
@@ -44,6 +50,9 @@ def run(*, folder: Folder = Path("rankrefine-demo")) -> None:
     lower, upper = (inputs.in_given_order(result[name]) for name in ("lower", "upper"))
     held = np.mean((lower <= truth) & (truth <= upper))
     print(f"The 90% intervals hold the truth for {held:.0%} of the patients.", flush=True)
+    with progress_bar("Reporting"):
+        request = request_of(inputs, solution.study, options)
+        write_page(page, inputs, solution, assess(solution, options.level), request, noted)
     flags = " ".join(f"--{role} {shlex.quote(str(path))}" for role, path in paths.items())
     say(
         f"\nThe input files are in {folder}, as templates. To refine them yourself:\n"

@@ -43,6 +43,10 @@ Output = Annotated[
         help="A .csv, .tsv, .parquet or .xlsx file. By default, CSV goes to standard output.",
     ),
 ]
+Report = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Also write an .html page: the verdict, the picks and the checks."),
+]
 
 Column = Annotated[
     list[str] | None,

@@ -7,6 +7,7 @@ from typer import Option
 
 from rankrefine_jax._cli import parameters as shared
 from rankrefine_jax._cli.console import progress_bar
+from rankrefine_jax._data.messages import InputError, noting_warnings
 from rankrefine_jax._workflows.options import METHOD_OPTIONS, Options
 
 Method = Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(METHOD_OPTIONS)}.")]
@@ -23,6 +24,10 @@ MeansBy = Annotated[
 Plots = Annotated[
     Path | None, Option(metavar="DIR", help="Draw four figures into this folder. Needs Matplotlib.")
 ]
+Description = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="A column to show with each pick in --report. May be repeated."),
+]
 
 
 def run(
@@ -35,6 +40,8 @@ def run(
     method: Method = "calibrated",
     output: shared.Output = None,
     means_by: MeansBy = None,
+    report: shared.Report = None,
+    description: Description = None,
     plots: Plots = None,
     calibration: shared.Calibration = None,
     level: shared.Level = 0.9,
@@ -61,17 +68,23 @@ def run(
     more columns. Otherwise it has one row for each query.
     """
     from rankrefine_jax._cli.files import paths_among, read_inputs, write_output
-    from rankrefine_jax._cli.results import result_table
+    from rankrefine_jax._cli.results import result_table, solution_of
     from rankrefine_jax._plots.subject import Subject
+    from rankrefine_jax._workflows.calibrated.report import assess
     from rankrefine_jax._workflows.gathering import study_of
+    from rankrefine_jax._workflows.page.request import check_page, request_of
+    from rankrefine_jax._workflows.page.writing import write_page
 
+    if description and not report:
+        raise InputError("--description applies to a page. Name one with --report, as page.html.")
+    is_for_page_alone = report is not None and top is None and threshold is None
     options = Options(
         method=method,
         calibration=calibration,
         level=level,
         threshold=threshold,
         top=top,
-        lower_is_better=lower_is_better,
+        lower_is_better=lower_is_better and not is_for_page_alone,
         score=score or None,
         groups=group or None,
         bounds=shared.bounds_of(bounds),
@@ -82,11 +95,14 @@ def run(
         gamma=gamma,
         unit=unit,
     )
+    sources = paths_among(items, predictions, references, comparisons, rankings)
+    if report:
+        check_page(report, options, [*sources, *paths_among(calibration, output)])
     if plots:
         from rankrefine_jax._plots import folder
 
-        folder.prepare(plots, paths_among(items, predictions, references, comparisons, rankings))
-    with progress_bar("Reading"):
+        folder.prepare(plots, sources)
+    with progress_bar("Reading"), noting_warnings() as noted:
         inputs = read_inputs(
             predictions,
             references,
@@ -102,10 +118,23 @@ def run(
         if means_by:
             options = options.with_group(means_by, has_default=inputs.references.is_filled("group"))
         subject = Subject(study_of(inputs, options), options)
-    with progress_bar("Refining"):
+    if report:
+        request = request_of(
+            inputs,
+            subject.study,
+            options,
+            lower_is_better=lower_is_better,
+            means_by=means_by,
+            description=description or None,
+        )
+    with progress_bar("Refining"), noting_warnings(noted):
         fitted = subject.fitted_options if plots and subject.study.n_queries else options
-        table, columns = result_table(inputs, subject.study, fitted, output, means_by)
+        solution = solution_of(subject.study, fitted) if report else None
+        table, columns = result_table(inputs, subject.study, fitted, output, means_by, solution)
     write_output(table, output)
+    if report and solution:
+        with progress_bar("Reporting"):
+            write_page(report, inputs, solution, assess(solution, level), request, noted)
     if plots:
         with progress_bar("Plotting"):
             folder.write(plots, subject, columns)

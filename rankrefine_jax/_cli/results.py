@@ -12,6 +12,7 @@ from rankrefine_jax._data.study import Study
 from rankrefine_jax._data.table import as_text
 from rankrefine_jax._workflows.calibrated.means import group_means
 from rankrefine_jax._workflows.calibrated.method import item_columns, solved
+from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
 from rankrefine_jax._workflows.options import Options
 from rankrefine_jax._workflows.paper.methods import Columns
 from rankrefine_jax._workflows.refining import (
@@ -26,23 +27,34 @@ _NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?$"
 
 
 def result_table(
-    inputs: Inputs, study: Study, options: Options, output: Path | None, means_by: str | None = None
+    inputs: Inputs,
+    study: Study,
+    options: Options,
+    output: Path | None,
+    means_by: str | None = None,
+    solution: SolvedStudy | None = None,
 ) -> tuple[pl.DataFrame, Columns]:
     """The table to write, and the queries' columns for the plots."""
-    if options.method != "calibrated" or not (inputs.sheet or means_by):
+    if options.method != "calibrated" or not (inputs.sheet or means_by or solution):
         columns = refine_study(study, options)
         if inputs.sheet:
             return _sheet_table(inputs, with_references(columns, study), output), columns
         return _query_table(inputs, columns), columns
-    announce(study)
-    solution = solved(study, options.calibration)
+    solution = solution or solution_of(study, options)
     whole = with_status_words(item_columns(solution, options), study)
     columns = {"prediction": study.prediction} | {
         name: x[: study.n_queries] for name, x in whole.items()
     }
     if means_by:
         return plain_table(group_means(solution, means_by, options.level)), columns
+    if not inputs.sheet:
+        return _query_table(inputs, columns), columns
     return _sheet_table(inputs, whole, output), columns
+
+
+def solution_of(study: Study, options: Options) -> SolvedStudy:
+    announce(study)
+    return solved(study, options.calibration)
 
 
 def _query_table(inputs: Inputs, columns: Mapping[str, np.ndarray]) -> pl.DataFrame:

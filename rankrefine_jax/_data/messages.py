@@ -3,13 +3,17 @@
 import logging
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 from types import FrameType
 
 logger = logging.getLogger("rankrefine_jax")
 
 _LONGEST_QUOTE = 80
+
+_noted: ContextVar[list[str] | None] = ContextVar("noted", default=None)
 
 
 class InputError(ValueError):
@@ -22,11 +26,24 @@ class DataWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a `DataWarning` that points at the user's own line."""
+    if (noted := _noted.get()) is not None:
+        noted.append(message)
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").startswith("rankrefine_jax"):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, DataWarning, stacklevel=level)
+
+
+@contextmanager
+def noting_warnings(earlier: list[str] | None = None) -> Iterator[list[str]]:
+    """Keep the text of the block's warnings, whether or not the user's filters let them show."""
+    noted = [] if earlier is None else earlier
+    token = _noted.set(noted)
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
 
 
 def quote(text: str) -> str:

@@ -65,7 +65,7 @@ class Options:
                 self._check(field.name, value)
         for name in ("score", "groups"):
             if getattr(self, name) is not None:
-                object.__setattr__(self, name, _column_names(name, getattr(self, name)))
+                object.__setattr__(self, name, column_names(name, getattr(self, name)))
         if self.bounds is not None:
             object.__setattr__(self, "bounds", _bounds(self.bounds))
             if self.calibration is not None:
@@ -118,7 +118,7 @@ def check_counts(**counts: object) -> None:
             raise InputError(f"{option(name)} must be a whole number from 0, not {number!r}.")
 
 
-def _column_names(name: str, given: Any) -> tuple[str, ...]:
+def column_names(name: str, given: Any) -> tuple[str, ...]:
     names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
     if not all(isinstance(column, str) for column in names):
         raise InputError(f"{option(name)} takes the names of columns, not {given!r}.")

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from rankrefine_jax._data.frames import (
     sheet_frame,
 )
 from rankrefine_jax._data.inputs import Inputs
+from rankrefine_jax._data.messages import noting_warnings
 from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows.calibrated.fit import Fit
 from rankrefine_jax._workflows.calibrated.means import group_means
@@ -27,6 +29,8 @@ from rankrefine_jax._workflows.calibrated.stored import TableCalibration
 from rankrefine_jax._workflows.calibrated.summary import Report
 from rankrefine_jax._workflows.gathering import study_of
 from rankrefine_jax._workflows.options import Options, check_counts
+from rankrefine_jax._workflows.page.request import check_page, request_of
+from rankrefine_jax._workflows.page.writing import write_page
 from rankrefine_jax._workflows.refining import announce, with_status_words
 from rankrefine_jax._workflows.suggesting import suggest
 
@@ -38,6 +42,8 @@ class TableFit:
     _items: Frame = field(repr=False)
     _inputs: Inputs = field(repr=False)
     _solution: SolvedStudy = field(repr=False)
+    _warnings: tuple[str, ...] = field(default=(), repr=False)
+    _is_reused: bool = field(default=False, repr=False)  # the calibration was given
 
     @property
     def status(self) -> Status:
@@ -120,6 +126,44 @@ class TableFit:
         chosen = worth_measuring(self._solution, n, options)
         return rows_of(self._items, self._inputs.sheet_rows[chosen])
 
+    def write_report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        top: int | None = None,
+        lower_is_better: bool = False,
+        level: float = 0.9,
+        threshold: float | None = None,
+        means_by: str | None = None,
+        description: str | Sequence[str] | None = None,
+    ) -> None:
+        """Write one HTML page: the verdict, the picks and what moved them, the checks, the advice.
+
+        Args:
+            path: a name that ends in `.html`. The file opens offline, and has no script.
+            top: how many queries to pick, 10 by default. The page lists at most 50.
+            lower_is_better: the best are the smallest.
+            level: the probability of the intervals.
+            threshold: adds each pick's probability of passing this value.
+            means_by: one of the fit's `groups`, whose means are shown. Picks then need a `top`.
+            description: columns of the items to show with each pick. SMILES are drawn, if RDKit
+                is installed. By default, a column of SMILES and one called `name`, `title`,
+                `description` or `text`.
+        """
+        earlier = self._fit if self._is_reused else None
+        options = Options(level=level, threshold=threshold, top=top, calibration=earlier)
+        check_page(Path(path), options)
+        request = request_of(
+            self._inputs,
+            self._solution.study,
+            options,
+            lower_is_better=lower_is_better,
+            means_by=means_by,
+            description=description,
+        )
+        assessment = self._assessment if level == 0.9 else assess(self._solution, level)
+        write_page(Path(path), self._inputs, self._solution, assessment, request, self._warnings)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the calibration and its report, for a later batch's `calibration=`."""
         TableCalibration(self.report, self._fit).save(path)
@@ -176,7 +220,9 @@ def fit_table(
     True reference
     """
     options = Options(score=scores, groups=groups, bounds=bounds, calibration=calibration)
-    inputs = from_sheet(items, comparisons, rankings)
-    study = study_of(inputs, options)
-    announce(study)
-    return TableFit(items, inputs, solved(study, calibration))
+    with noting_warnings() as noted:
+        inputs = from_sheet(items, comparisons, rankings)
+        study = study_of(inputs, options)
+        announce(study)
+        solution = solved(study, calibration)
+    return TableFit(items, inputs, solution, tuple(noted), calibration is not None)

@@ -106,6 +106,9 @@ def test_demo_lowers_the_error_and_leaves_templates(tmp_path):
     assert after < 0.8 * before
     assert "SIMULATED judge" in result.stderr
     assert "Warning" not in result.stderr
+    page = (folder / "demo.html").read_text("utf-8")
+    assert "less error than the regressor" in page
+    assert "simulated" in page
 
     suggested = shlex.split(result.stderr.splitlines()[-1])
     assert pl.read_csv(run(*suggested[1:]).stdout_bytes).height == 392

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from rankrefine_jax._data.messages import InputError
 
@@ -18,6 +19,16 @@ def check_destination(path: Path, inputs: Iterable[Path] = ()) -> None:
         raise InputError(f"{path} cannot be written: there is no folder {path.parent}. Create it.")
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise InputError(f"{path} is one of the inputs. Choose another name for the output.")
+
+
+def check_writable(path: Path) -> None:
+    """Try the folder now, where finding out later would waste long work."""
+    try:
+        TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written: {error.strerror}. Choose another place."
+        ) from None
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from rankrefine_jax._data.messages import InputError, quote, quote_all
+from rankrefine_jax._data.study import Study
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
 from rankrefine_jax._workflows.paper.methods import Columns
 
@@ -11,15 +12,19 @@ _DRAWS, _FEWEST_DRAWS = 4000, 400
 _MOST_VALUES, _VALUES_AT_ONCE = 10**8, 2**21
 
 
-def group_means(solution: SolvedStudy, by: str, level: float) -> Columns:
-    """Over the group's references, whose values are known, and its queries."""
-    study = solution.study
+def check_grouping(study: Study, by: str) -> None:
     if by not in study.groups:
         raise InputError(
             f"{quote(str(by))} is not one of the fit's groups, which are: "
             f"{quote_all(study.groups) or 'none'}. Without its effect in the model the intervals "
             "would be too narrow, so fit again with it among the groups."
         )
+
+
+def group_means(solution: SolvedStudy, by: str, level: float) -> Columns:
+    """Over the group's references, whose values are known, and its queries."""
+    study = solution.study
+    check_grouping(study, by)
     codes, names = study.groups[by]
     members = np.flatnonzero(codes >= 0)
     sizes = np.bincount(codes[members], minlength=len(names))

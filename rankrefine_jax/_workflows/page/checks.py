@@ -1,0 +1,124 @@
+"""The page's grounds for trust: the verdict, and the held-out references behind it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import bdtr
+
+from rankrefine_jax._data.study import Study
+from rankrefine_jax._workflows.calibrated.held_out import FEWEST_REFERENCES
+from rankrefine_jax._workflows.calibrated.report import Assessment
+from rankrefine_jax._workflows.page.formats import Axis, percent, significant
+
+_MOST_POINTS = 300
+_Z_90 = 1.645
+_SURE = " (90% interval)."
+
+
+class Point(NamedTuple):
+    id: str
+    value: float
+    prediction: float | None
+    median: float
+    lower: float
+    upper: float
+
+    @property
+    def is_held(self) -> bool:
+        return self.lower <= self.value <= self.upper
+
+
+class Checks(NamedTuple):
+    """Of the references whose values are exact."""
+
+    count: int
+    covered: int
+    is_too_narrow: bool
+    rival: str
+    rival_error: float
+    error: float
+    gain: tuple[float, float, float] | None  # with its 90% interval
+    points: list[Point]
+    axis: Axis
+
+
+class Verdict(NamedTuple):
+    tone: str  # good, open or bad
+    finding: str
+    certainty: str
+
+
+def checks_of(study: Study, assessment: Assessment) -> Checks | None:
+    report, rows = assessment.report, np.arange(study.n_references)
+    if study.reference_censored is not None:
+        rows = rows[study.reference_censored == 0]
+    if assessment.quantiles is None or len(rows) < 2:
+        return None
+    truth, (median, lower, upper) = study.reference_value[rows], assessment.quantiles[rows].T
+    errors, covered = np.abs(median - truth), int(np.sum((lower <= truth) & (truth <= upper)))
+    if "regressor" in report.held_out:
+        rival, rival_error = "the regressor", report.held_out["regressor"].error
+        is_known = report.gain is not None and report.gain_interval
+        gain = (report.gain, *report.gain_interval) if is_known else None
+    else:
+        guessed = np.abs(truth - np.median(truth))
+        rival, rival_error, gain = "a constant guess", guessed.mean(), _gain(guessed, errors)
+
+    # Evenly through the order of the values, so that the ends are drawn too.
+    turns = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_POINTS)).round().astype(int)
+    drawn = np.argsort(truth, kind="stable")[turns]
+    predicted = study.of_items(None, study.reference_prediction)[study.n_queries + rows[drawn]]
+    assert study.reference_ids is not None
+    points = [
+        Point(study.reference_ids[rows[i]], truth[i], x, median[i], lower[i], upper[i])
+        for i, x in zip(drawn, (x if np.isfinite(x) else None for x in predicted), strict=True)
+    ]
+    is_too_narrow = bool(bdtr(covered, len(rows), report.level) < 0.025)
+    # A blunder is drawn at the edge, so that it does not squeeze all the others into a corner.
+    reach = 2 * lower.min() - upper.max(), 2 * upper.max() - lower.min()
+    axis = Axis.over(np.clip([truth[drawn], median[drawn], predicted], *reach))
+    return Checks(
+        len(rows), covered, is_too_narrow, rival, rival_error, errors.mean(), gain, points, axis
+    )
+
+
+def _gain(before: np.ndarray, after: np.ndarray) -> tuple[float, float, float] | None:
+    if not before.any():
+        return None
+    ratio = after.mean() / before.mean()
+    doubt = _Z_90 * np.std(after - ratio * before, ddof=1) / np.sqrt(len(before)) / before.mean()
+    return 1 - ratio, 1 - ratio - doubt, min(1 - ratio + doubt, 1)
+
+
+def verdict_on(checks: Checks | None) -> Verdict:
+    """How much better the result is than what the user had, and how sure that is."""
+    if checks is None:
+        return Verdict(
+            "open",
+            "How good these values are could not be measured.",
+            f"That takes at least {FEWEST_REFERENCES} references with exact values, so treat the "
+            "values as rough and their intervals as too narrow.",
+        )
+    tested = f"{checks.count:,} held-out references"
+    if checks.gain is None:
+        return Verdict(
+            "open",
+            f"The refined values miss by {significant(checks.error)} on average.",
+            f"On {tested}, {checks.rival} leaves no error to improve on.",
+        )
+    gain, low, high = checks.gain
+    finding = f"The refined values have {_change(gain)} error than {checks.rival}."
+    if abs(gain) < 0.005:
+        finding = f"The refined values have the same error as {checks.rival}."
+    if low > 0:
+        extent = f"the gain lies between {percent(low)} and {percent(high)}"
+        return Verdict("good", finding, f"That is beyond chance: on {tested}, {extent}{_SURE}")
+    if high < 0:
+        extent = f"the loss lies between {percent(-high)} and {percent(-low)}"
+        return Verdict("bad", finding, f"That is beyond chance: on {tested}, {extent}{_SURE}")
+    extent = f"it could be anything from {percent(high)} less to {percent(-low)} more"
+    return Verdict("open", finding, f"That may be chance: on {tested}, {extent}{_SURE}")
+
+
+def _change(gain: float) -> str:
+    return f"{percent(abs(gain))} {'less' if gain > 0 else 'more'}"

@@ -1,0 +1,94 @@
+"""Gather what a page shows, and fill its template."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rankrefine_jax._data.files.atomic import replacing
+from rankrefine_jax._data.inputs import Inputs
+from rankrefine_jax._data.messages import logger
+from rankrefine_jax._workflows.calibrated.choosing import worth_measuring
+from rankrefine_jax._workflows.calibrated.report import Assessment
+from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
+from rankrefine_jax._workflows.options import Options
+from rankrefine_jax._workflows.page.checks import checks_of, verdict_on
+from rankrefine_jax._workflows.page.descriptions import describe
+from rankrefine_jax._workflows.page.formats import FILTERS
+from rankrefine_jax._workflows.page.picks import means_of, picks_of
+from rankrefine_jax._workflows.page.request import Request
+
+_USUAL_PICKS, _TO_MEASURE = 10, 5
+
+
+def write_page(
+    path: Path,
+    inputs: Inputs,
+    solution: SolvedStudy,
+    assessment: Assessment,
+    request: Request,
+    warnings: Sequence[str],
+) -> None:
+    html = render(content_of(inputs, solution, assessment, request, warnings))
+    with replacing(path) as partial:
+        partial.write_text(html, "utf-8")
+    logger.info("Wrote the page to %s.", path)
+
+
+def content_of(
+    inputs: Inputs,
+    solution: SolvedStudy,
+    assessment: Assessment,
+    request: Request,
+    warnings: Sequence[str],
+) -> dict[str, Any]:
+    """The template's variables."""
+    study, by = solution.study, request.means_by
+    usual = min(_USUAL_PICKS, max(study.n_queries // 2, 1))
+    options = Options(
+        level=request.level,
+        threshold=request.threshold,
+        top=min(request.top or usual, max(study.n_queries, 1)),
+        lower_is_better=request.lower_is_better,
+    )
+    has_picks = bool(study.n_queries and (request.top or not by))
+    to_measure = []
+    if study.n_queries:
+        aim = options if has_picks else Options()
+        queries = worth_measuring(solution, min(_TO_MEASURE, study.n_queries), aim)
+        to_measure = describe(inputs, queries, request.description, pictures=False)
+    checks, references = checks_of(study, assessment), inputs.references
+    return {
+        "request": request,
+        "top": options.top,
+        "quantity": references.headers[references.position("value") or 0],
+        "n_queries": study.n_queries,
+        "n_references": study.n_references,
+        "n_comparisons": len(study.links),
+        "judges": [study.judges[code] for code in np.unique(study.links.judge)],
+        "scores": list(study.scores),
+        "verdict": verdict_on(checks),
+        "means": means_of(solution, by, options) if by else None,
+        "picks": picks_of(inputs, solution, options, request.description) if has_picks else None,
+        "checks": checks,
+        "report": assessment.report,
+        "warnings": list(dict.fromkeys(warnings)),
+        "to_measure": to_measure,
+    }
+
+
+def render(content: dict[str, Any]) -> str:
+    import jinja2
+
+    from rankrefine_jax import __version__
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(FILTERS)
+    return environment.get_template("page.html").render(content, version=__version__)
