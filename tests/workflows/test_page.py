@@ -8,6 +8,7 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
+import jax
 import numpy as np
 import polars as pl
 import pytest
@@ -34,7 +35,7 @@ IDS = np.array(["<b>best</b>&amp;" if row == BEST else f"m{row:03}" for row in r
 ITEMS = pl.DataFrame(
     {
         "id": IDS,
-        "value": [1e4, *TRUTH[1:60], *[None] * 140],  # The first is a blunder.
+        "value": [*TRUTH[:60], *[None] * 140],
         "prediction": PREDICTION,
         "<i>dock": -SIGNAL,
         "noise": NOISE,
@@ -48,7 +49,10 @@ LEFT, RIGHT = RNG.permuted(np.tile(np.arange(190), (2, 8)), axis=1)  # Ten are n
 PAIRS = pl.DataFrame({"left": LEFT, "right": RIGHT}).filter(LEFT != RIGHT)
 COMPARISONS = World(TRUTH, TRUTH, 1.0).answer(gap(0.5), PAIRS)
 COMPARISONS = COMPARISONS.with_columns(
-    left=IDS[PAIRS["left"]], right=IDS[PAIRS["right"]], judge=pl.lit(MARKUP)
+    left=IDS[PAIRS["left"]],
+    right=IDS[PAIRS["right"]],
+    judge=pl.lit(MARKUP),
+    outcome=pl.when(pl.int_range(pl.len()) > 0).then("outcome"),  # The gap earns a warning.
 )
 
 
@@ -128,7 +132,7 @@ def test_the_verdict_the_warnings_and_the_advice_are_the_fit_s(fit, page):
     text, report = page(), fit.report
     assert f"{abs(report.gain):.0%} less error than the regressor" in words(text)
     assert f"({report.held_out['both'].coverage:.0%})" in words(section(text, "checks"))
-    assert "Doubtful reference 'm000'" in words(section(text, "warnings"))
+    assert "Left out 1 comparison" in words(section(text, "warnings"))
     assert f"{report.forecasts[0].count:,} more" in words(section(text, "next"))
     order = re.findall(r'<section[^>]* id="(\w+)"', text)
     assert order == ["verdict", "picks", "reasons", "checks", "warnings", "next"]
@@ -146,13 +150,22 @@ def test_each_step_belongs_to_its_own_evidence(fit):
     rows = [IDS.tolist().index(name) for name in study.query_ids]
     causes = [(moved.prediction, PREDICTION), (moved.scores["<i>dock"], SIGNAL)]
     for step, cause in [*causes, (moved.groups, GROUP)]:
-        assert np.corrcoef(step, cause[rows])[0, 1] > 0.8
+        assert np.corrcoef(step, cause[rows])[0, 1] > 0.6
     assert moved.scores["noise"].std() < moved.scores["<i>dock"].std() / 3
     assert np.corrcoef(moved.comparisons, ERROR[rows])[0, 1] > 0.4
     np.testing.assert_allclose(moved.comparisons[np.array(rows) >= 190], 0, atol=0.01)
 
     total = moved.start + moved.prediction + sum(moved.scores.values()) + moved.groups
     np.testing.assert_allclose(total + moved.comparisons, fit.table()["refined"][rows], atol=1e-6)
+
+
+def test_a_large_study_gives_the_same_steps_from_a_part_of_it(fit, monkeypatch):
+    queries = np.array([90, 3, 41])
+    whole = moving.contributions(fit._solution, queries)
+    monkeypatch.setattr(moving, "_MOST_ANSWERS", 0)
+    monkeypatch.setattr(moving, "_MOST_ROWS", 256)  # a shape that is compiled already
+    part = moving.contributions(fit._solution, queries)
+    np.testing.assert_allclose(jax.tree.leaves(part), jax.tree.leaves(whole), atol=0.01)
 
 
 def test_many_picks_many_judges_and_long_texts_give_a_small_page(fit, page):

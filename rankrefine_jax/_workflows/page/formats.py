@@ -116,6 +116,4 @@ class Axis:
         return self.ticks(most - 1) if is_crowded and most > 3 else ticks
 
 
-FILTERS = {
-    x.__name__: x for x in (shortened, percent, correlation, chance, significant, as_given, counted)
-}
+FILTERS = {x.__name__: x for x in (shortened, percent, correlation, chance, significant, counted)}

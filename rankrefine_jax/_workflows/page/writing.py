@@ -1,11 +1,14 @@
 """Gather what a page shows, and fill its template."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import numpy as np
 
+from rankrefine_jax import __version__
 from rankrefine_jax._data.files.atomic import replacing
 from rankrefine_jax._data.inputs import Inputs
 from rankrefine_jax._data.messages import logger
@@ -79,10 +82,11 @@ def content_of(
 
 
 def render(content: dict[str, Any]) -> str:
-    import jinja2
+    return _template().render(content, version=__version__)
 
-    from rankrefine_jax import __version__
 
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -91,4 +95,4 @@ def render(content: dict[str, Any]) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(FILTERS)
-    return environment.get_template("page.html").render(content, version=__version__)
+    return environment.get_template("page.html")
