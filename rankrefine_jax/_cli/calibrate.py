@@ -7,6 +7,7 @@ from typer import Option
 
 from rankrefine_jax._cli import parameters as shared
 from rankrefine_jax._cli.console import progress_bar, say
+from rankrefine_jax._data.messages import noting_warnings
 from rankrefine_jax._workflows.options import Options
 
 Output = Annotated[
@@ -23,6 +24,7 @@ def run(
     comparisons: shared.OptionalComparisons = None,
     rankings: shared.Rankings = None,
     output: Output = None,
+    report: shared.Report = None,
     level: shared.Level = 0.9,
     score: shared.Score = None,
     group: shared.Group = None,
@@ -40,8 +42,12 @@ def run(
     """
     from rankrefine_jax._cli.files import paths_among, read_inputs
     from rankrefine_jax._data.files.atomic import check_destination
-    from rankrefine_jax._workflows.calibrating import calibrate_study
+    from rankrefine_jax._workflows.calibrated.method import solved
+    from rankrefine_jax._workflows.calibrated.report import assess
+    from rankrefine_jax._workflows.calibrated.stored import TableCalibration
     from rankrefine_jax._workflows.gathering import study_of
+    from rankrefine_jax._workflows.page.request import check_page, request_of
+    from rankrefine_jax._workflows.page.writing import write_page
 
     options = Options(
         level=level,
@@ -50,11 +56,12 @@ def run(
         bounds=shared.bounds_of(bounds),
         std=std,
     )
+    sources = paths_among(items, predictions, references, comparisons, rankings)
     if output:
-        check_destination(
-            output, paths_among(items, predictions, references, comparisons, rankings)
-        )
-    with progress_bar("Reading"):
+        check_destination(output, sources)
+    if report:
+        check_page(report, options, [*sources, *paths_among(output)])
+    with progress_bar("Reading"), noting_warnings() as noted:
         inputs = read_inputs(
             predictions,
             references,
@@ -67,11 +74,17 @@ def run(
             decimal=decimal,
         )
         study = study_of(inputs, options)
-    with progress_bar("Calibrating"):
-        calibration = calibrate_study(study, options.level)
+    with progress_bar("Calibrating"), noting_warnings(noted):
+        solution = solved(study, None)
+        assessment = assess(solution, options.level)
+    calibration = TableCalibration(assessment.report, solution.fit)
     say(str(calibration.report))
     if output:
         calibration.save(output)
         say(f"Saved the calibration to {output}.")
     else:
         print(calibration._json(), end="")
+    if report:
+        with progress_bar("Reporting"):
+            request = request_of(inputs, study, options)
+            write_page(report, inputs, solution, assessment, request, noted)

@@ -112,7 +112,7 @@ class Axis:
         counts = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
         places = [10 ** (count * step) if self.is_log else count * step for count in counts]
         ticks = [(at, as_given(at) if self.is_log else digits(at)) for at in places]
-        is_crowded = sum(len(label) for _, label in ticks) > 4 * most
+        is_crowded = any(len(label) * len(ticks) > 4 * most for _, label in ticks)
         return self.ticks(most - 1) if is_crowded and most > 3 else ticks
 
 
