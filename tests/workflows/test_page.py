@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 import rankrefine_jax as rr
 from rankrefine_jax._cli import app
 from rankrefine_jax._workflows.calibrated import contributions as moving
-from rankrefine_jax._workflows.calibrated.report import Source
+from rankrefine_jax._workflows.calibrated.summary import Source
 from rankrefine_jax._workflows.page import checks
 from rankrefine_jax._workflows.page.formats import Axis, Digits, shortened
 from tests.world import World, gap

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
-from rankrefine_jax._data.study import Study
+from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows.calibrated.held_out import FEWEST_REFERENCES
-from rankrefine_jax._workflows.calibrated.report import Assessment
+from rankrefine_jax._workflows.calibrated.report import Assessment, _gain
+from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
 from rankrefine_jax._workflows.page.formats import Axis, percent, significant
 
 _MOST_POINTS = 300
-_Z_90 = 1.645
 _SURE = " (90% interval)."
 
 
@@ -29,7 +29,7 @@ class Point(NamedTuple):
 
 
 class Checks(NamedTuple):
-    """Of the references whose values are exact."""
+    """Of the references that were held out, but for limits and blunders."""
 
     count: int
     covered: int
@@ -37,7 +37,7 @@ class Checks(NamedTuple):
     rival: str
     rival_error: float
     error: float
-    gain: tuple[float, float, float] | None  # with its 90% interval
+    gain: tuple[float, float, float]  # with its 90% interval
     points: list[Point]
     axis: Axis
 
@@ -48,21 +48,27 @@ class Verdict(NamedTuple):
     certainty: str
 
 
-def checks_of(study: Study, assessment: Assessment) -> Checks | None:
-    report, rows = assessment.report, np.arange(study.n_references)
+def checks_of(solution: SolvedStudy, assessment: Assessment) -> Checks | None:
+    study, report = solution.study, assessment.report
+    if assessment.quantiles is None:
+        return None
+    is_sound = np.isfinite(assessment.quantiles).all(axis=1)
+    is_sound &= np.asarray(solution.posterior.status)[study.n_queries :] != Status.OUTLYING_LABEL
     if study.reference_censored is not None:
-        rows = rows[study.reference_censored == 0]
-    if assessment.quantiles is None or len(rows) < 2:
+        is_sound &= study.reference_censored == 0
+    rows = np.flatnonzero(is_sound)
+    if len(rows) < 2:
         return None
     truth, (median, lower, upper) = study.reference_value[rows], assessment.quantiles[rows].T
     errors, covered = np.abs(median - truth), int(np.sum((lower <= truth) & (truth <= upper)))
-    if "regressor" in report.held_out:
+    if report.gain is not None and report.gain_interval:
         rival, rival_error = "the regressor", report.held_out["regressor"].error
-        is_known = report.gain is not None and report.gain_interval
-        gain = (report.gain, *report.gain_interval) if is_known else None
+        gain = report.gain, *report.gain_interval
     else:
         guessed = np.abs(truth - np.median(truth))
-        rival, rival_error, gain = "a constant guess", guessed.mean(), _gain(guessed, errors)
+        share, doubt = _gain(guessed, errors)
+        rival, rival_error = "a constant guess", guessed.mean()
+        gain = share, share - doubt, min(share + doubt, 1)
 
     # Evenly through the order of the values, so that the ends are drawn too.
     turns = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_POINTS)).round().astype(int)
@@ -74,20 +80,12 @@ def checks_of(study: Study, assessment: Assessment) -> Checks | None:
         for i, x in zip(drawn, (x if np.isfinite(x) else None for x in predicted), strict=True)
     ]
     is_too_narrow = bool(bdtr(covered, len(rows), report.level) < 0.025)
-    # A blunder is drawn at the edge, so that it does not squeeze all the others into a corner.
+    # A wild value is drawn at the edge, so that it does not squeeze all the others into a corner.
     reach = 2 * lower.min() - upper.max(), 2 * upper.max() - lower.min()
     axis = Axis.over(np.clip([truth[drawn], median[drawn], predicted], *reach))
     return Checks(
         len(rows), covered, is_too_narrow, rival, rival_error, errors.mean(), gain, points, axis
     )
-
-
-def _gain(before: np.ndarray, after: np.ndarray) -> tuple[float, float, float] | None:
-    if not before.any():
-        return None
-    ratio = after.mean() / before.mean()
-    doubt = _Z_90 * np.std(after - ratio * before, ddof=1) / np.sqrt(len(before)) / before.mean()
-    return 1 - ratio, 1 - ratio - doubt, min(1 - ratio + doubt, 1)
 
 
 def verdict_on(checks: Checks | None) -> Verdict:
@@ -100,7 +98,7 @@ def verdict_on(checks: Checks | None) -> Verdict:
             "values as rough and their intervals as too narrow.",
         )
     tested = f"{checks.count:,} held-out references"
-    if checks.gain is None:
+    if not checks.rival_error:
         return Verdict(
             "open",
             f"The refined values miss by {significant(checks.error)} on average.",

@@ -12,7 +12,7 @@ from rankrefine_jax import __version__
 from rankrefine_jax._data.files.atomic import replacing
 from rankrefine_jax._data.inputs import Inputs
 from rankrefine_jax._data.messages import logger
-from rankrefine_jax._workflows.calibrated.choosing import worth_measuring
+from rankrefine_jax._workflows.calibrated.measuring import worth_measuring
 from rankrefine_jax._workflows.calibrated.report import Assessment
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
 from rankrefine_jax._workflows.options import Options
@@ -61,7 +61,7 @@ def content_of(
         aim = options if has_picks else Options()
         queries = worth_measuring(solution, min(_TO_MEASURE, study.n_queries), aim)
         to_measure = describe(inputs, queries, request.description, pictures=False)
-    checks, references = checks_of(study, assessment), inputs.references
+    checks, references = checks_of(solution, assessment), inputs.references
     return {
         "request": request,
         "top": options.top,
