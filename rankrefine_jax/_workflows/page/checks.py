@@ -31,7 +31,7 @@ class Point(NamedTuple):
 class Checks(NamedTuple):
     """Of the references that were held out, but for limits and blunders."""
 
-    count: int
+    tested: int
     covered: int
     is_too_narrow: bool
     rival: str
@@ -97,7 +97,7 @@ def verdict_on(checks: Checks | None) -> Verdict:
             f"That takes at least {FEWEST_REFERENCES} references with exact values, so treat the "
             "values as rough and their intervals as too narrow.",
         )
-    tested = f"{checks.count:,} held-out references"
+    tested = f"{checks.tested:,} held-out references"
     if not checks.rival_error:
         return Verdict(
             "open",

@@ -60,7 +60,7 @@ class Mean(NamedTuple):
 
 class Means(NamedTuple):
     rows: list[Mean]
-    count: int  # of all the groups
+    n_groups: int
     rivals: int  # the groups whose intervals overlap the best one's
     digits: Digits
     axis: Axis
