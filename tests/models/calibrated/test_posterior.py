@@ -157,6 +157,19 @@ def test_gradients_match_finite_differences_and_ignore_what_was_not_asked(smooth
     assert np.abs(differences)[[0, 1, 2, 3, 5]].min() > 1e-3
 
 
+def test_the_gradient_of_a_large_batch_is_right_in_float32(smooth):
+    """A compiler may take another way for a large batch."""
+    prediction, ref_values, outcomes = (np.concatenate([x] * 4) for x in batch(JUDGES["gap"]))
+    both = jax.jit(
+        jax.grad(
+            lambda x: ((y := rr.posterior(smooth, x, ref_values, outcomes).mean).sum(), y),
+            has_aux=True,
+        )
+    )
+    differences = (both(prediction + 0.01)[1] - both(prediction - 0.01)[1]) / 0.02
+    assert np.median(np.abs(both(prediction)[0] / differences - 1)) < 0.02
+
+
 def test_draws_and_the_density_agree_with_the_distribution_function(smooth):
     result = rr.posterior(smooth, *batch(JUDGES["gap"]))
     draws = result.sample(jax.random.key(0), (50, 2))

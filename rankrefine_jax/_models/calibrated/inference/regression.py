@@ -41,7 +41,8 @@ class Effects(NamedTuple):
         spread = einsum(
             "fic,cd->fid", rows - group[..., None] * self.group_slopes[slot][None], self.root
         )
-        shared = jnp.sum(spread[:, None] * spread[None], axis=-1)
+        # As one broadcast product, this gets a wrong gradient from the compiler of JAX 0.10.
+        shared = jnp.array([[jnp.sum(a * b, axis=-1) for b in spread] for a in spread])
         return mean, shared + group[:, None] * group[None] * self.group_var[slot][None, None]
 
 

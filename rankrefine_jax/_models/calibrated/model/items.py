@@ -82,7 +82,9 @@ def design_of(features: Features, standards: Standards, warp: Warp, p: Parameter
     group_spreads = jnp.exp(p["groups"])
     shared = jnp.hstack([spreads[name] * block for name, block in sorted(blocks.items())])
     minor = (features.minor * group_spreads[None, 1:, None]).reshape(len(offset), -1)
-    echo = jnp.exp(p["echo"]) * jnp.column_stack([features.echo, standing, offset - tested])
+    # A fit that saw no predictions has no reason to think that the judges follow them.
+    untested = jnp.where(standards.per_spread[0] > 0, offset - tested, 0)
+    echo = jnp.exp(p["echo"]) * jnp.column_stack([features.echo, standing, untested])
     echo = jnp.column_stack([echo, jnp.full_like(offset, 0.5)])
     rho = jnp.tanh(p["correlation"])
     rows = jnp.stack(
