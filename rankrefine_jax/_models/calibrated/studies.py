@@ -112,8 +112,9 @@ def infer(
         steps = jnp.int32(0)
     else:
         raise ValueError("bounds belongs to a fit, and calibration already has its own.")
-    is_placed = isinstance(outcomes, Array) and not is_traced((arrays, calibration, outcomes))
-    devices = sorted(outcomes.devices(), key=lambda x: x.id) if is_placed else []
+    devices = []
+    if isinstance(outcomes, Array) and not is_traced((arrays, calibration)):
+        devices = sorted(outcomes.devices(), key=lambda device: device.id)
     posterior, status, sweeps, *_ = whole.solve_arrays(arrays, calibration, devices)
     posterior = _trimmed(posterior, len(items["values"]), dtype)
     return Inference(posterior, calibration, status, steps + sweeps)

@@ -127,11 +127,12 @@ def _sharded(linked: Linked, devices: Any) -> Linked:
     mesh = Mesh(devices[: math.gcd(len(devices), len(answers.left))], "pairs")
 
     def put(x: Array) -> Array:
-        last_axis = PartitionSpec(*[None] * (x.ndim - 1), "pairs")
-        return jax.device_put(x, NamedSharding(mesh, last_axis))
+        last_axis = "pairs" if x.shape[-1] == len(answers.left) else None
+        return jax.device_put(
+            x, NamedSharding(mesh, PartitionSpec(*[None] * (x.ndim - 1), last_axis))
+        )
 
-    answers, spread = jax.tree.map(put, (answers, graph[:-1]))
-    graph = Graph(*spread, voices=graph.voices)
+    answers, graph = jax.tree.map(put, (answers, graph))
     return linked._replace(arrays=linked.arrays._replace(answers=answers), graph=graph)
 
 

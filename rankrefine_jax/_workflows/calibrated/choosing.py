@@ -87,8 +87,7 @@ def _comparisons(solution: SolvedStudy, options: Options, request: Request) -> n
     if request.budget is None:  # Each query gets its own number, which another's pair would upset.
         has_references = (is_open & (opponents >= n)).sum(axis=1) >= request.per_query
         is_open &= (opponents >= n) | ~has_references[:, None]
-    # Two queries of like standing learn alike from one answer.
-    gains = np.where(is_open & (gains > _LEAST_GAIN), gains * (1 + (opponents < n)), 0)
+    gains = np.where(is_open & (gains > _LEAST_GAIN), gains, 0)
 
     # Answers that are asked together overlap, so each further one is worth less. Unless only the
     # top matters, an answer lowers the error in proportion to the posterior's width.

@@ -26,7 +26,8 @@ def worth_measuring(solution: SolvedStudy, n: int, options: Options) -> np.ndarr
     lots = np.random.default_rng(0).exponential(size=queries) / np.maximum(stakes, 1e-200)
     pool = np.sort(np.argsort(lots)[: max(n, _MOST_CANDIDATES)])
 
-    stakes, chosen = stakes[pool], []
+    stakes = stakes[pool]
+    chosen: list[int] = []
     shared = np.nan_to_num(solution.coefficient_loadings[pool]).astype(float)
     groups = [(np.nan_to_num(x[pool]) ** 2, codes[pool]) for x, codes in solution.group_loadings]
     for _ in range(min(n, len(pool))):

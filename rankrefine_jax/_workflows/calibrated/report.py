@@ -1,7 +1,8 @@
 """Measure a study's report, from its references alone."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -25,52 +26,50 @@ _Z_90 = 1.645
 
 class Assessment(NamedTuple):
     report: Report
-    quantiles: np.ndarray | None  # each reference's held-out median, lower end and upper end
+    quantiles: np.ndarray | None  # each reference's held-out median and interval; NaN if not scored
 
 
 def assess(solution: SolvedStudy, level: float) -> Assessment:
     full = solution.study
     study, rows = manageable(full)
-    trial, levels = Trial.of(study), np.array([0.5, (1 - level) / 2, (1 + level) / 2])
     # A limit is no value to measure an error from, and neither is a blunder.
     is_sound = np.nan_to_num(full.of_items(None, full.reference_censored)) == 0
     is_sound[: len(solution.std)] &= solution.posterior.status != Status.OUTLYING_LABEL
     is_sound = is_sound[full.n_queries + rows]
     truth, has_predictions = study.reference_value[is_sound], study.reference_prediction is not None
-    kinds = ["comparisons"] * bool(len(full.links)) + ["scores"] * bool(full.scores)
-    evidence, by_group = " and ".join(kinds), held_out.new_groups(study) is not None
+    evidence = " and ".join(
+        ["comparisons"] * bool(len(full.links)) + ["scores"] * bool(full.scores)
+    )
+    by_group, verdict = held_out.new_groups(study) is not None, _verdict({}, False, evidence)
+    report = Report(
+        *judge_accuracy(full), {}, level, by_group, *verdict, sources=_sources(full, {})
+    )
     if study.n_references < FEWEST_REFERENCES or len(truth) < 2:
-        helps, verdict = _verdict({}, has_predictions, evidence)
-        report = Report(
-            *judge_accuracy(full), {}, level, by_group, helps, verdict, sources=_sources(full, {})
-        )
         return Assessment(report, None)
 
+    trial, levels = Trial.of(study), np.array([0.5, (1 - level) / 2, (1 + level) / 2])
     hears = held_out.as_queries_hear(study, held_out.usual_opponents(full))
-    results = {"regressor": _as_given(study, levels)} if has_predictions else {}
+    results = {"regressor": _as_given(study, is_sound, levels)} if has_predictions else {}
     for done, (name, poorer) in enumerate(_rows(trial)):
         report_progress(done, 5)
-        results[name] = held_out.quantiles(poorer, levels, hears)
+        results[name] = held_out.quantiles(poorer, levels, hears)[is_sound]
     *_, best = results
-    errors = {name: np.abs(x[is_sound, 0] - truth) for name, x in results.items()}
-    scores = {name: _scores(x[is_sound], truth) for name, x in results.items()}
-    gain = interval = None
+    errors = {name: np.abs(x[:, 0] - truth) for name, x in results.items()}
+    scores = {name: _scores(x, truth) for name, x in results.items()}
     if has_predictions:
-        gain, doubt = _gain(errors["regressor"], errors[best])
-        interval = gain - doubt, min(gain + doubt, 1.0)
+        share, doubt = gain_of(errors["regressor"], errors[best])
+        report = replace(report, gain=share, gain_interval=(share - doubt, min(share + doubt, 1.0)))
     else:
         del scores["recalibrated"]  # It was only the references' median.
 
     report_progress(3, 5)
     adds = _what_each_adds(trial, lambda x: np.abs(x.left_out(_MEDIAN, hears)[is_sound, 0] - truth))
     report_progress(4, 5)
-    report = Report(
-        *(*judge_accuracy(full), scores, level, by_group),
-        *_verdict(errors, has_predictions, evidence),
-        *(gain, interval, _sources(full, adds), tuple(_forecasts(trial, full))),
-    )
+    helps, sentence = _verdict(errors, has_predictions, evidence)
+    report = replace(report, held_out=scores, helps=helps, verdict=sentence)
+    report = replace(report, sources=_sources(full, adds), forecasts=tuple(_forecasts(trial, full)))
     quantiles = np.full((full.n_references, len(levels)), np.nan)
-    quantiles[rows] = results[best]
+    quantiles[rows[is_sound]] = results[best]
     return Assessment(report, quantiles)
 
 
@@ -93,10 +92,11 @@ def _what_each_adds(
     study, same = trial.study, trial.under_the_same_fit()
     counts = np.bincount(study.links.judge, minlength=len(study.judges))
     busiest = np.argsort(-counts, kind="stable")[: min(_BUSIEST, np.count_nonzero(counts))]
+    withheld: dict[tuple[str, str], dict[str, Any]]
     withheld = {("score", name): {"scores": i} for i, name in enumerate(trial.solution.fit.scores)}
     withheld |= {("judge", study.judges[i]): {"answers": study.links.judge == i} for i in busiest}
     errors = errors_of(trial)
-    return {key: _gain(errors_of(same.without(**x)), errors)[0] for key, x in withheld.items()}
+    return {key: gain_of(errors_of(same.without(**x)), errors)[0] for key, x in withheld.items()}
 
 
 def _sources(study: Study, adds: dict[tuple[str, str], float]) -> tuple[Source, ...]:
@@ -125,7 +125,7 @@ def _forecasts(trial: Trial, full: Study) -> Iterator[Forecast]:
         yield Forecast("comparisons", len(full.links), forecast.gain_from_comparisons(trial))
 
 
-def _gain(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
+def gain_of(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
     """The share by which the mean error fell, and half the width of its 90% interval."""
     size = before.mean() or 1
     left = after.mean() / size
@@ -133,13 +133,14 @@ def _gain(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
     return float(before.mean() / size - left), float(_Z_90 * spread / size)
 
 
-def _as_given(study: Study, levels: np.ndarray) -> np.ndarray:
+def _as_given(study: Study, rows: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """The references' own predictions, with a normal interval. A gap counts as the median."""
-    truth, predicted, std = study.reference_value, study.reference_prediction, study.reference_std
-    assert predicted is not None
+    truth, predicted, std = (
+        study.of_items(None, column)[study.n_queries :][rows]
+        for column in (study.reference_value, study.reference_prediction, study.reference_std)
+    )
     predicted = np.where(np.isnan(predicted), np.median(truth), predicted)
-    residual = np.sqrt(np.mean((predicted - truth) ** 2))
-    std = np.full(len(truth), residual) if std is None else np.where(np.isnan(std), residual, std)
+    std = np.where(np.isnan(std), np.sqrt(np.mean((predicted - truth) ** 2)), std)
     return predicted[:, None] + std[:, None] * ndtri(levels)
 
 
@@ -164,7 +165,7 @@ def _verdict(
             f"Whether the {evidence} help is unknown: measuring it takes at least "
             f"{FEWEST_REFERENCES} references, with {evidence} of their own."
         )
-    share, doubt = _gain(errors["recalibrated"], errors["both" if has_predictions else "judge"])
+    share, doubt = gain_of(errors["recalibrated"], errors["both" if has_predictions else "judge"])
     is_clear = bool(share > doubt)
     if not has_predictions:
         return None, (

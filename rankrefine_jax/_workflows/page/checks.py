@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
-from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows.calibrated.held_out import FEWEST_REFERENCES
-from rankrefine_jax._workflows.calibrated.report import Assessment, _gain
+from rankrefine_jax._workflows.calibrated.report import Assessment, gain_of
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
 from rankrefine_jax._workflows.page.formats import Axis, percent, significant
 
@@ -52,11 +51,7 @@ def checks_of(solution: SolvedStudy, assessment: Assessment) -> Checks | None:
     study, report = solution.study, assessment.report
     if assessment.quantiles is None:
         return None
-    is_sound = np.isfinite(assessment.quantiles).all(axis=1)
-    is_sound &= np.asarray(solution.posterior.status)[study.n_queries :] != Status.OUTLYING_LABEL
-    if study.reference_censored is not None:
-        is_sound &= study.reference_censored == 0
-    rows = np.flatnonzero(is_sound)
+    rows = np.flatnonzero(np.isfinite(assessment.quantiles).all(axis=1))
     if len(rows) < 2:
         return None
     truth, (median, lower, upper) = study.reference_value[rows], assessment.quantiles[rows].T
@@ -66,7 +61,7 @@ def checks_of(solution: SolvedStudy, assessment: Assessment) -> Checks | None:
         gain = report.gain, *report.gain_interval
     else:
         guessed = np.abs(truth - np.median(truth))
-        share, doubt = _gain(guessed, errors)
+        share, doubt = gain_of(guessed, errors)
         rival, rival_error = "a constant guess", guessed.mean()
         gain = share, share - doubt, min(share + doubt, 1)
 
