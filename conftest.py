@@ -1,6 +1,7 @@
 """Settings for the tests and the doctests alike."""
 
 import contextlib
+import gc
 import importlib
 import os
 from pathlib import Path
@@ -22,6 +23,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 STRICT = [Path(__file__).parent / "tests" / folder for folder in ("numerics", "models/paper")]
+
+
+def pytest_collection_finish():
+    """Tracing makes many small objects. Each collection would go over all that has been loaded."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,6 @@
 """Times `rankrefine refine` on a first and a later run, on generated files with text ids.
 
-python -m benchmarks.command [--method M] [--queries N ...]
+python -m benchmarks.command [--method M] [--items N ...]
 """
 
 import argparse
@@ -19,7 +19,7 @@ ROLES = ("predictions", "references", "comparisons")
 
 
 def write_files(folder: Path, queries: int) -> None:
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(queries)
     ids = pl.Series([f"compound-{i:016}" for i in rng.permutation(queries + REFERENCES)])
     values = rng.normal(size=len(ids))
     items = pl.DataFrame({"id": ids, "prediction": rng.normal(values, 0.6), "value": values})
@@ -49,20 +49,14 @@ def measure(script: str, *arguments: str) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--method", default="calibrated")
-    parser.add_argument("--queries", type=int, nargs="+", default=[2_000, 20_000])
+    parser.add_argument("--items", type=int, nargs="+", default=[2_000])
     arguments = parser.parse_args()
 
     rows = []
-    for queries in arguments.queries:
+    for items in arguments.items:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            # A child's peak memory includes its parent's, so this process has to stay small.
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                pool.apply(write_files, (folder, queries))
-            floor, _ = measure(
-                "import sys, jax, polars; polars.read_parquet(sys.argv[1])",
-                str(folder / "comparisons.parquet"),
-            )
+            floor = min(measure("import jax, polars")[0] for _ in range(3))
             command = (
                 "from rankrefine_jax._cli import main; main()",
                 "refine",
@@ -71,12 +65,18 @@ def main() -> None:
                 *(f"--{role}={folder / role}.parquet" for role in ROLES),
             )
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "compiled")
-            (first, gigabytes), (later, _) = measure(*command), measure(*command)
+            runs = []
+            for size in (items, items * 97 // 100):  # The later run is on other data.
+                # A child's peak memory includes its parent's, so this process has to stay small.
+                with multiprocessing.get_context("spawn").Pool(1) as pool:
+                    pool.apply(write_files, (folder, size - REFERENCES))
+                runs.append(measure(*command))
+            (first, gigabytes), (later, _) = runs
         rows.append(
-            f"| {queries:,} | {first:.1f} | {first / floor:.1f} "
+            f"| {items:,} | {first:.1f} | {first / floor:.1f} "
             f"| {later / floor:.1f} | {gigabytes:.1f} |"
         )
-    header = "| queries | first run, s | times the floor | a later run | peak GB |"
+    header = "| items | first run, s | in floors | a later run, in floors | peak GB |"
     print(header, "|--:" * 5 + "|", *rows, sep="\n")
 
 

@@ -8,6 +8,8 @@ import polars as pl
 
 import rankrefine_jax as rr
 
+COLUMNS = {"scores": ["dock", "noise"], "groups": ["series"]}
+
 
 @dataclass(frozen=True)
 class World:
@@ -70,6 +72,15 @@ class World:
     def coverage(self, result):
         lower, upper = result["lower"].to_numpy(), result["upper"].to_numpy()
         return np.mean((lower <= self.truth) & (self.truth <= upper))
+
+    def sheet(self, **columns):
+        """With two scores and a grouping, as in `COLUMNS`. Those not given say nothing."""
+        known = np.where(np.arange(len(self.values)) < self.n, self.values, np.nan)
+        given = {"id": range(len(known)), "value": known, "prediction": self.prediction}
+        given |= {"dock": np.ones(len(known)), "noise": np.ones(len(known))}
+        return pl.DataFrame(
+            given | {"series": np.zeros(len(known), int)} | columns, nan_to_null=True
+        )
 
     def rescaled(self, factor, offset):
         values, prediction = (offset + factor * x for x in (self.values, self.prediction))

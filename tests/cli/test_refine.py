@@ -86,7 +86,15 @@ def test_text_reaches_the_terminal_as_text(tmp_path):
     assert "[red]\\x1b[2J.csv cannot be read" in run(*arguments(predictions=path), *TEMP).stderr
 
 
-def test_a_cold_start_loads_only_what_it_needs():
+@pytest.mark.parametrize("is_usable", [True, False])
+def test_a_cold_start_loads_only_what_it_needs_and_keeps_what_it_compiles(
+    is_usable, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    home.mkdir() if is_usable else home.touch()
     script = (
         "import atexit, sys; from rankrefine_jax._cli import main;"
         "heavy = {'matplotlib', 'numpyro', 'openai', 'pandas', 'pyarrow', 'sklearn'};"
@@ -97,6 +105,8 @@ def test_a_cold_start_loads_only_what_it_needs():
     result = subprocess.run(command, capture_output=True, check=True)
     assert_expected(result.stdout)
     assert b"loaded: set()" in result.stderr
+    assert b"cache" not in result.stderr
+    assert bool(list(tmp_path.glob("**/rankrefine/jit_*"))) == is_usable
 
 
 def test_demo_lowers_the_error_and_leaves_templates(tmp_path):

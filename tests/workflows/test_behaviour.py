@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.world import World, flip, opinion
+import rankrefine_jax as rr
+from tests.world import COLUMNS, World, flip, opinion
 
 WORLD = World.normal()
 
@@ -220,10 +221,18 @@ def test_a_judge_who_repeats_the_regressor_adds_no_confidence():
 @pytest.mark.parametrize("sign", [1, -1])
 def test_scores_stand_in_for_comparisons(sign):
     seen = sign * (WORLD.values + 0.5 * np.random.default_rng(2).standard_normal(250))
-    tables = [table.with_columns(dock=seen[table["id"]]) for table in WORLD.items]
-    result, _ = WORLD.refine(None, tables, score="dock")
+    tables = [table.with_columns(dock=seen[table["id"]], other=1, group=0) for table in WORLD.items]
+    result, _ = WORLD.refine(None, tables, score=["dock", "other"])
     assert WORLD.beta(result) < 0.65
     assert WORLD.coverage(result) > 0.83
+
+
+def test_references_chosen_by_their_value_are_noticed_from_a_score_alone():
+    is_low = WORLD.values < np.quantile(WORLD.values, 0.25)
+    seen = np.random.default_rng(2).normal(WORLD.values, 1.0)
+    items = WORLD.sheet(dock=seen, value=np.where(is_low, WORLD.values, np.nan))
+    with pytest.warns(rr.DataWarning, match="shifted"):
+        rr.fit_table(items, **COLUMNS)
 
 
 @pytest.mark.parametrize("values", [[1.0], [2.0, 2.0, 2.0], [0.0, 1.0]])

@@ -20,6 +20,9 @@ def case(name):
     )
     *inputs, truth = map(pl.read_csv, tables)
     truth.columns = ["id", "value"]
+    # The first queries alone, which fit the shapes of the other tests.
+    inputs[0], dropped = inputs[0][:190], inputs[0]["id"][190:].to_list()
+    inputs[2] = inputs[2].filter(~pl.col("left").is_in(dropped), ~pl.col("right").is_in(dropped))
     return rr.refine_table(*inputs).join(truth, "id").join(inputs[0].drop("prediction"), "id")
 
 

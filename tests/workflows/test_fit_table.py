@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import rankrefine_jax as rr
 from rankrefine_jax._cli import app
-from tests.world import World, gap
+from tests.world import COLUMNS, World, gap
 
 pytestmark = pytest.mark.filterwarnings("ignore:No query is compared")
 
@@ -30,7 +30,6 @@ ITEMS = pl.DataFrame(
     },
     nan_to_null=True,
 )
-COLUMNS = {"scores": ["dock", "noise"], "groups": ["series"]}
 WORLD = World(TRUTH, TRUTH, 1.0)
 PAIRS = pl.DataFrame(
     RNG.permuted(np.tile(np.arange(200), (2, 8)), axis=1), ["left", "right"], orient="col"

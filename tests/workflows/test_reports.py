@@ -13,7 +13,7 @@ import rankrefine_jax as rr
 from rankrefine_jax._cli import app
 from rankrefine_jax._data.frames import from_frames
 from rankrefine_jax._workflows.calibrated.trials import Trial
-from tests.world import World, flip, opinion
+from tests.world import COLUMNS, World, flip, opinion
 
 WORLD = World.normal()
 COMPARISONS = WORLD.ask(flip(0.8))
@@ -67,9 +67,7 @@ def test_a_reference_left_out_is_where_a_fit_without_it_puts_it():
 def test_each_score_has_a_row_and_none_is_called_reversed():
     rng = np.random.default_rng(3)
     scores = {"dock": rng.normal(-WORLD.values, 0.4), "noise": rng.normal(size=250)}
-    items = pl.DataFrame({"id": range(250), "prediction": WORLD.prediction} | scores)
-    items = items.with_columns(value=pl.when(pl.col("id") < 50).then(WORLD.values))
-    report = rr.fit_table(items, scores=list(scores)).report
+    report = rr.fit_table(WORLD.sheet(**scores), **COLUMNS).report
     dock, noise = report.sources
     assert dock[:3] == ("score", "dock", 250)
     assert dock.agreement < -0.8
@@ -93,11 +91,8 @@ def test_whole_groups_are_held_out():
     group = np.arange(250) // 10
     values = WORLD.values + 1.5 * np.random.default_rng(4).standard_normal(25)[group]
     world = World(values, WORLD.prediction, WORLD.std)
-    queries, references = world.items
-    references = references.with_columns(group=group[:50])
     by_item, by_group = (
-        rr.calibrate_table(table, references, None).report
-        for table in (queries.with_columns(group=group[50:] % 5), queries)
+        rr.fit_table(world.sheet(series=series), **COLUMNS).report for series in (group % 5, group)
     )
     assert not by_item.by_group
     assert by_group.by_group

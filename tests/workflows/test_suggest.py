@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import rankrefine_jax as rr
-from tests.world import World, flip
+from tests.world import COLUMNS, World, flip
 
 WORLD = World.normal()
 QUERY, REFERENCE = pl.max_horizontal("left", "right"), pl.min_horizontal("left", "right")
@@ -77,10 +77,10 @@ def test_top_spends_on_the_contenders(lower):
 def test_the_items_to_measure_open_up_new_groups_or_decide_the_top():
     group = np.arange(250) // 25
     values = WORLD.values + np.random.default_rng(2).standard_normal(10)[group]
-    items = pl.DataFrame({"id": range(250), "prediction": WORLD.prediction, "group": group})
     is_measured = (group < 7) & (np.arange(250) % 25 < 7)
-    fit = rr.fit_table(items.with_columns(value=pl.when(pl.Series(is_measured)).then(values)))
-    assert sorted(fit.to_measure(3)["group"]) == [7, 8, 9]
+    items = WORLD.sheet(series=group, value=np.where(is_measured, values, np.nan))
+    fit = rr.fit_table(items, **COLUMNS)
+    assert sorted(fit.to_measure(3)["series"]) == [7, 8, 9]
     chances = fit.table(top=10)["prob_top"]
     assert chances[fit.to_measure(5, top=10)["id"]].min() > chances.median()
     assert len(fit.to_measure(1000)) == np.sum(~is_measured)

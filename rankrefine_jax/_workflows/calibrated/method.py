@@ -166,3 +166,9 @@ def _warn_of_shift(solution: SolvedStudy) -> None:
             f"The pool of queries is shifted: on average {abs(shift):.1f} standard deviations "
             f"{direction} the references. {Status.SHIFTED_POOL.message}"
         )
+    elif solution.outcome and solution.fit.calibration.model.standards.drift > 0:
+        warn(
+            "The pool of queries is shifted: its predictions or scores differ from the "
+            "references' beyond chance, and no comparison links the two. The intervals may be far "
+            "too narrow. Measure some queries, or compare them with references."
+        )
