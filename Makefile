@@ -2,15 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .cache/lowest
 
-.PHONY: demo test lint lowest notebooks
+.PHONY: demo test test-slow lint lowest notebooks
 
 demo: .venv/.core
 	$(BIN)/rankrefine demo
 
 # Compiling is most of the work, so the two workers share it and optimise less.
-test: .venv/.with-test
+test: CHOSEN := not slow
+test-slow: CHOSEN := slow
+test test-slow: .venv/.with-test
 	JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax XLA_FLAGS=--xla_backend_optimization_level=1 \
-		$(BIN)/pytest -q -n 2 --dist loadfile
+		$(BIN)/pytest -q -n 2 --dist loadfile -m "$(CHOSEN)"
 
 lint: .venv/.with-test .venv/.with-lint
 	$(BIN)/ruff check .

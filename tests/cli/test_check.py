@@ -37,6 +37,7 @@ def table(result):
     return pl.read_csv(result.stdout_bytes, schema_overrides={"id": pl.String})
 
 
+@pytest.mark.slow
 def test_the_skewed_query_is_listed_with_the_caveat(files):
     result = run("check", *files, *TEMP)
     assert result.exit_code == 0
@@ -46,6 +47,7 @@ def test_the_skewed_query_is_listed_with_the_caveat(files):
 
 
 @pytest.mark.parametrize("seed", ["0", "1", "2"])
+@pytest.mark.slow
 def test_a_sample_is_checked_against_what_refine_reports(files, seed):
     checked = table(run("check", *files, *TEMP, "--all", "--sample", "2", "--seed", seed))
     both = checked.join(table(run("refine", *files, *TEMP)), "id", suffix="_by_refine")

@@ -109,6 +109,7 @@ def test_a_cold_start_loads_only_what_it_needs_and_keeps_what_it_compiles(
     assert bool(list(tmp_path.glob("**/rankrefine/jit_*"))) == is_usable
 
 
+@pytest.mark.slow
 def test_demo_lowers_the_error_and_leaves_templates(tmp_path):
     folder = tmp_path / "my demo"
     result = run("demo", "--folder", folder)

@@ -13,6 +13,8 @@ from scipy import special, stats
 import rankrefine_jax as rr
 from rankrefine_jax._models.sampling import checking, nuts, transport
 
+pytestmark = pytest.mark.slow
+
 K, N_SIMULATED = 6, 400
 NAN = np.nan
 REFS = [-1.0, -0.3, 0.1, 0.8, 1.5, 2.0]

@@ -16,11 +16,13 @@ POOL = np.linspace(-2, 2, 12, dtype="float32")
 
 
 @pytest.mark.parametrize("case", ["refine_small", "refine_large", "posterior"])
+@pytest.mark.slow
 def test_sharded_queries_give_the_same_result_with_no_collective(case):
     result = subprocess.run([sys.executable, __file__, case], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.slow
 def test_sharded_pairs_give_the_same_result():
     result = subprocess.run([sys.executable, __file__, "infer"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -203,6 +203,7 @@ def test_what_cannot_be_drawn_is_refused(job, ax):
             draw()
 
 
+@pytest.mark.slow
 def test_the_command_fits_once_and_adds_four_figures(job, tmp_path, monkeypatch):
     plain = command(job[0], tmp_path)
     fit_study = mock.Mock(wraps=method.fit_study)

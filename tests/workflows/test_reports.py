@@ -149,6 +149,7 @@ def test_an_unknown_judge_is_warned_of(calibration):
     assert "does not know 'new'" in said
 
 
+@pytest.mark.slow
 def test_the_commands_calibrate_suggest_refine_and_check(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, table in zip("pr", WORLD.items, strict=True):

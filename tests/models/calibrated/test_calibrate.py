@@ -37,6 +37,7 @@ def test_recovers_the_size_of_a_fixed_opinion():
     assert found == pytest.approx(np.arcsinh(WORLD.std / 0.7), abs=4 / np.sqrt(53))
 
 
+@pytest.mark.slow
 def test_runs_under_jit_vmap_and_grad():
     given = arguments(flip(0.8))
     outcomes = jnp.stack([given["outcomes"], 1 - given["outcomes"]])

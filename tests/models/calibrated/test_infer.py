@@ -64,6 +64,7 @@ def test_quantiles_are_uniform():
     assert error.max() < 0.03
 
 
+@pytest.mark.slow
 def test_the_posterior_agrees_with_nuts_on_the_twin():
     _, study = drawn(1, n=60, references=40, answers=240)
     result = rr.infer(**study)
@@ -82,6 +83,7 @@ def test_the_posterior_agrees_with_nuts_on_the_twin():
     np.testing.assert_allclose(draws.std(axis=0), posterior.std[40:], rtol=0.15)
 
 
+@pytest.mark.slow
 def test_without_a_calibration_the_twin_samples_the_parameters_too():
     _, study = drawn(1, n=20, references=12, answers=40)
 
@@ -155,6 +157,7 @@ def test_wrong_arguments_are_named(found, change, message):
         rr.infer(**STUDY | change, calibration=found.calibration)
 
 
+@pytest.mark.slow
 def test_gradients_agree_with_finite_differences(found, x64):
     # No two outcomes are equal, so that a small step cannot turn a copy into an answer of its own.
     study = STUDY | {"outcomes": np.linspace(0.05, 0.15, 3000) + 0.8 * STUDY["outcomes"]}
@@ -176,6 +179,7 @@ def test_gradients_agree_with_finite_differences(found, x64):
         ), name
 
 
+@pytest.mark.slow
 def test_runs_under_jit_and_vmap_with_every_argument_traced(found):
     mirrored = STUDY | {name: -STUDY[name] for name in ("values", "prediction")}
     mirrored["outcomes"] = 1 - STUDY["outcomes"]

@@ -66,6 +66,7 @@ def test_a_batch_that_shares_a_table_matches_dense_quadrature(judge):
         assert dense.error(truth, row(result, index)) < 0.05
 
 
+@pytest.mark.slow
 def test_a_table_holds_every_judge_side_and_outcome():
     rng = np.random.default_rng(0)
     left, right, _ = (column.to_numpy() for column in WORLD.ask(JUDGES["gap"]))
@@ -97,6 +98,7 @@ def test_a_table_holds_every_judge_side_and_outcome():
         np.testing.assert_array_less(np.abs(found - exact), 0.01 * computed.std)
 
 
+@pytest.mark.slow
 def test_a_table_keeps_the_gradients(smooth):
     def perceived(prediction, ref_values, outcomes, table):
         given = Given((prediction, None), (ref_values, outcomes, None, None, None))
@@ -157,6 +159,7 @@ def test_gradients_match_finite_differences_and_ignore_what_was_not_asked(smooth
     assert np.abs(differences)[[0, 1, 2, 3, 5]].min() > 1e-3
 
 
+@pytest.mark.slow
 def test_the_gradient_of_a_large_batch_is_right_in_float32(smooth):
     """A compiler may take another way for a large batch."""
     prediction, ref_values, outcomes = (np.concatenate([x] * 4) for x in batch(JUDGES["gap"]))
@@ -192,6 +195,7 @@ def test_a_grade_has_a_probability_of_its_own():
     np.testing.assert_array_equal(result.median, np.round(result.median))
 
 
+@pytest.mark.slow
 def test_the_numpyro_model_samples_the_same_posterior(smooth):
     rows = batch(JUDGES["gap"])
     sampler = MCMC(
