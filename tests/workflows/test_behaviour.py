@@ -235,6 +235,14 @@ def test_references_chosen_by_their_value_are_noticed_from_a_score_alone():
         rr.fit_table(items, **COLUMNS)
 
 
+@pytest.mark.filterwarnings("error::rankrefine_jax.DataWarning")
+def test_measured_picks_are_no_shift():
+    seen = np.random.default_rng(2).normal(WORLD.values, 0.3)
+    is_measured = (np.arange(250) < 50) | (seen > np.sort(seen)[-40])
+    items = WORLD.sheet(dock=seen, value=np.where(is_measured, WORLD.values, np.nan))
+    assert rr.fit_table(items, **COLUMNS).status == rr.Status.OK
+
+
 @pytest.mark.parametrize("values", [[1.0], [2.0, 2.0, 2.0], [0.0, 1.0]])
 def test_degenerate_references_give_a_warned_result(values):
     world = World(np.append(values, [0.5, 3.0]), np.append(values, [0.7, 2.5]), 1.0, len(values))

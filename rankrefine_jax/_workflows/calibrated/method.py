@@ -27,6 +27,7 @@ _WARNINGS = (
     Status.REVERSED_JUDGE,
     Status.UNSETTLED,
 )
+_ENOUGH_TO_COVER = 15  # references beyond the middle query
 _FEWEST_TO_NAME = 30  # answers of a judge who is called reversed
 
 
@@ -160,7 +161,11 @@ def _warn_of_shift(solution: SolvedStudy) -> None:
     ranks = np.searchsorted(values, refined, "left") + np.searchsorted(values, refined, "right")
     own = np.searchsorted(values, values, "left") + np.searchsorted(values, values, "right")
     shift = np.subtract(*(ndtri((x + 1) / (2 * len(values) + 2)).mean() for x in (ranks, own)))
-    if abs(shift) > max(2.5 * np.sqrt(1 / study.n_references + 1 / study.n_queries), 0.3):
+    is_clear = abs(shift) > max(2.5 * np.sqrt(1 / study.n_references + 1 / study.n_queries), 0.3)
+    # Picks that were measured move the references' mean, and leave the queries as well covered.
+    measured, wanted = np.sign(shift) * values, np.sign(shift) * refined
+    is_covered = np.sum(measured > np.median(wanted)) >= _ENOUGH_TO_COVER
+    if is_clear and not (is_covered and np.mean(wanted > measured.max()) < 0.1):
         direction = "above" if shift > 0 else "below"
         warn(
             f"The pool of queries is shifted: on average {abs(shift):.1f} standard deviations "
