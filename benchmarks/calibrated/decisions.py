@@ -52,7 +52,7 @@ def run(data: Path, seeds: int) -> pl.DataFrame:
 def _measure(campaign: Campaign, judge: str) -> dict[str, float | None]:
     split, truth = campaign.split, campaign.split.truth
     study = _study(campaign, judge)
-    result, said = refined(study, top=TOP)
+    result, _ = refined(study, top=TOP)
     chosen = np.argsort(-result["refined"])[:TOP]
     is_covered = (result["lower"] <= truth) & (truth <= result["upper"])
     return {
@@ -68,7 +68,6 @@ def _measure(campaign: Campaign, judge: str) -> dict[str, float | None]:
         "coverage": coverage(split, result["lower"], result["upper"]),
         "coverage of the chosen": is_covered[chosen].mean(),
         "overprediction of the chosen": (result["refined"] - truth)[chosen].mean(),
-        "runs warned of a shift": float("shifted" in said),
     }
 
 
