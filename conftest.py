@@ -3,18 +3,12 @@
 import contextlib
 import gc
 import importlib
-import os
 from pathlib import Path
 
 import jax
 import pytest
 from hypothesis import settings
 
-if jax.__version_info__ < (0, 11):
-    # Compiling is most of the tests' time, and this halves it. Later versions lack the flag.
-    os.environ["XLA_FLAGS"] = (
-        os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
-    )
 jax.config.update("jax_numpy_rank_promotion", "raise")
 if not hasattr(jax, "enable_x64"):  # The oldest JAX that the package supports has it elsewhere.
     jax.enable_x64 = importlib.import_module("jax.experimental").enable_x64

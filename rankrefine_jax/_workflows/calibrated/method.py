@@ -171,9 +171,23 @@ def _warn_of_shift(solution: SolvedStudy) -> None:
             f"The pool of queries is shifted: on average {abs(shift):.1f} standard deviations "
             f"{direction} the references. {Status.SHIFTED_POOL.message}"
         )
-    elif solution.outcome and solution.fit.calibration.model.standards.drift > 0:
+    elif _features_drift(solution):
         warn(
             "The pool of queries is shifted: its predictions or scores differ from the "
             "references' beyond chance, and no comparison links the two. The intervals may be far "
             "too narrow. Measure some queries, or compare them with references."
         )
+
+
+def _features_drift(solution: SolvedStudy) -> bool:
+    """References that spread far wider in some column, as with picks added, cover the queries."""
+    if solution.fit.is_version_1 or not solution.fit.calibration.model.standards.drift > 0:
+        return False
+    study = solution.study
+    columns = study.of_items(study.prediction, study.reference_prediction), *study.scores.values()
+    spreads = (
+        [np.ptp(np.nanquantile(x, [0.25, 0.75])) for x in parts]
+        for parts in (np.split(column, [study.n_queries]) for column in columns)
+        if all(np.isfinite(x).any() for x in parts)
+    )
+    return not any(measured > 1.3 * wanted for wanted, measured in spreads)
