@@ -56,7 +56,7 @@ def main() -> None:
     for items in arguments.items:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            floor = min(measure("import jax, polars")[0] for _ in range(3))
+            imports = min(measure("import jax, polars")[0] for _ in range(3))
             command = (
                 "from rankrefine_jax._cli import main; main()",
                 "refine",
@@ -73,11 +73,11 @@ def main() -> None:
                 runs.append(measure(*command))
             (first, gigabytes), (later, _) = runs
         rows.append(
-            f"| {items:,} | {first:.1f} | {first / floor:.1f} "
-            f"| {later / floor:.1f} | {gigabytes:.1f} |"
+            f"| {items:,} | {first:.1f} | {first / imports:.1f} "
+            f"| {later:.1f} | {later / imports:.1f} | {gigabytes:.1f} |"
         )
-    header = "| items | first run, s | in floors | a later run, in floors | peak GB |"
-    print(header, "|--:" * 5 + "|", *rows, sep="\n")
+    header = "| items | first run, s | over the imports | later run, s | over the imports | peak GB |"
+    print(header, "|--:" * 6 + "|", *rows, sep="\n")
 
 
 if __name__ == "__main__":

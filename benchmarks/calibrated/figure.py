@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 _METHODS = {
     "RankRefine++ (gated)": ("gated", "gated coverage", "#999999"),
     "the stack": ("stack", None, "#e69f00"),
+    "Projection": ("projection", None, "#cc79a7"),
     "calibrated": ("beta", "coverage", "#0072b2"),
 }
 

@@ -32,17 +32,19 @@ def refined(study: Study, **options: object) -> tuple[Columns, str]:
 
 
 def scores(split: Split, study: Study) -> dict[str, float | None]:
-    """Beta and coverage, beside the ridge stack's beta and the paper's method."""
+    """Beta and coverage, beside the betas of the stack and Projection, and the paper's method."""
     result, _ = refined(study)
     row: dict[str, float | None] = {
         "beta": beta(split, result["refined"]),
         "coverage": coverage(split, result["lower"], result["upper"]),
         "stack": None,
+        "projection": None,
         "gated": None,
         "gated coverage": None,
     }
     if study.n_references > 2:
         row["stack"] = beta(split, stack.on_study(study))
+        row["projection"] = beta(split, refined(study, method="projection")[0]["refined"])
     if len(study.pairs) and study.n_references > 2:
         gated, _ = refined(study, method="gated")
         row["gated"] = beta(split, gated["refined"])

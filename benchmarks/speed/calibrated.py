@@ -9,7 +9,7 @@ import rankrefine_jax as rr
 from benchmarks.speed import dense, problems, rivals, timing
 
 ACCURACIES = [0.65, 0.8, 0.95]
-COLUMNS = ["judge's accuracy", "microseconds a query", "floors", "worst error"]
+COLUMNS = ["judge's accuracy", "microseconds a query", "time over one sweep's", "worst error"]
 _QUERIES, _K, _POOL, _CHECKED = 10**5, 30, 50, 40
 _TOLERANCE = 0.05  # posterior standard deviations
 
@@ -28,7 +28,7 @@ def measure(accuracy: float) -> list[str]:
     rows = np.float32(rng.normal(truth, 0.6)), refs, np.float32(outcomes)
     calls = {
         "posterior": partial(rr.posterior, *jax.device_put((calibration, *rows))),
-        "floor": partial(rivals.floor, jax.device_put(problems.make(_QUERIES, _K))),
+        "sweep": partial(rivals.one_sweep, jax.device_put(problems.make(_QUERIES, _K))),
     }
 
     error = _worst_error(jax.device_get(calls["posterior"]()), calibration, rows)
@@ -38,7 +38,7 @@ def measure(accuracy: float) -> list[str]:
     return [
         f"{accuracy}",
         f"{seconds['posterior'] / _QUERIES * 1e6:.1f}",
-        f"{seconds['posterior'] / seconds['floor']:,.0f}",
+        f"{seconds['posterior'] / seconds['sweep']:,.0f}",
         f"{error:.3f}",
     ]
 

@@ -29,7 +29,7 @@ CASES = [
     Case(10**5, 30, shared=True, temperature=0.05),
 ]
 COLUMNS = [
-    *("queries", "`k`", "references", "temperature", "refine", "Numba", "SciPy", "floor"),
+    *("queries", "`k`", "references", "temperature", "refine", "Numba", "SciPy", "one sweep"),
     *("speed over Numba", "scratch, MB"),
 ]
 _CHECKED = 300
@@ -59,7 +59,7 @@ def measure(case: Case) -> list[str]:
         if not (is_close.all() and np.allclose(found_std, std, rtol=0.01)):
             raise SystemExit(f"{name} is outside the tolerance on {case}.")
 
-    seconds = timing.best(solvers | {"floor": partial(rivals.floor, on_device)}, rounds=10)
+    seconds = timing.best(solvers | {"sweep": partial(rivals.one_sweep, on_device)}, rounds=10)
     seconds["SciPy"] *= case.n / _CHECKED
     return [
         f"{case.n:,}",

@@ -33,7 +33,7 @@ _BELOW = tuple(
 
 
 @jax.jit
-def floor(problem: Problem) -> Array:
+def one_sweep(problem: Problem) -> Array:
     """No solver: one fused `tanh` sweep, the least that any of them must do."""
     return jnp.tanh(problem.prediction[:, None] - problem.ref_values).sum(axis=-1)
 

@@ -2,6 +2,7 @@
 
 import gc
 import warnings
+from pathlib import Path
 from typing import Annotated
 
 import jax
@@ -11,6 +12,7 @@ import typer
 from rankrefine_jax import __version__
 from rankrefine_jax._cli import ask, calibrate, check, demo, evaluate, refine, suggest
 from rankrefine_jax._cli.console import Command, reported
+from rankrefine_jax._numerics import traces
 
 _MOST_CACHED_BYTES = 200 * 10**6
 
@@ -49,6 +51,9 @@ def _keep_compilations() -> None:
         folder = platformdirs.user_cache_dir("rankrefine")
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_compilation_cache_max_size", _MOST_CACHED_BYTES)
+    compiled = jax.config.values["jax_compilation_cache_dir"]
+    if jax.config.values["jax_enable_compilation_cache"] and compiled and "://" not in compiled:
+        traces.keep_in(Path(compiled) / "traces")
     # A damaged or read-only cache costs time and nothing else.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 

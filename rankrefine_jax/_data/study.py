@@ -166,11 +166,14 @@ class Study:
         ends = np.stack([own.query, own.reference + n])
         left, right = np.where(own.query_on_left, ends, ends[::-1])
         outcome = np.where(own.query_on_left, own.outcome, 1 - own.outcome)
-        return Links.joined(
+        links = Links.joined(
             Links.of(left, right, outcome, judge=own.judge),
             Links.of(pairs.left + n, pairs.right + n, pairs.outcome, judge=pairs.judge),
             self.others,
         )
+        # `others` becomes a view of the same answers, so that a large study holds them once.
+        object.__setattr__(self, "others", subset(links, slice(len(own) + len(pairs), None)))
+        return links
 
     def of_items(
         self, of_queries: np.ndarray | None, of_references: np.ndarray | None
@@ -220,7 +223,7 @@ class Study:
 _Answers = TypeVar("_Answers", Comparisons, Pairs, Links)
 
 
-def subset(answers: _Answers, keep: np.ndarray) -> _Answers:
+def subset(answers: _Answers, keep: np.ndarray | slice) -> _Answers:
     """The answers that a mask or an index selects."""
     return type(answers)(*(getattr(answers, column.name)[keep] for column in fields(answers)))
 

@@ -2,13 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
-import numpy as np
 
-_HASTE: dict[str, Any] = {"xla_backend_optimization_level": 1}
+from rankrefine_jax._numerics import traces
+
+_HASTE: dict[str, Any] = {
+    "xla_backend_optimization_level": 1,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_parallel_codegen_split_count": 4,
+    # It would store a dozen arrays as long as the answers, for the whole loop.
+    "xla_disable_hlo_passes": "while-loop-invariant-code-motion",
+}
 if jax.__version_info__ < (0, 11):
     # This halves the time to compile, and costs little time to run. Later versions lack it.
     _HASTE["xla_cpu_use_fusion_emitters"] = False
@@ -20,18 +27,20 @@ if jax.__version_info__[:2] == (0, 10):
 @functools.cache
 def in_haste(function: Callable[..., Any]) -> jax.stages.Wrapped:
     """`jax.jit` with fewer optimisations. JAX allows that only outside other transformations."""
-    return jax.jit(function, compiler_options=_HASTE)
+    return jax.jit(traces.remembered(function), compiler_options=_HASTE)
 
 
-def run_in_haste(
-    function: Callable[[Any], Any], argument: Any, meanwhile: Callable[[Any], None]
-) -> Any:
-    """`in_haste(function)(argument)`, compiled on another thread.
+class Ahead(ThreadPoolExecutor):
+    """Compiles on other threads while this one traces the next function. Leaving it waits."""
 
-    `meanwhile` is called with zeros shaped like the result, so that it can compile the next step.
-    """
-    lowered = in_haste(function).lower(argument)
-    with ThreadPoolExecutor(1) as pool:
-        compiled = pool.submit(lowered.compile)
-        meanwhile(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), lowered.out_info))
-        return compiled.result()(argument)
+    def __init__(self) -> None:
+        super().__init__(max_workers=2)
+
+    def compile(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any, Future]:
+        """The shapes of `in_haste(function)(*arguments)`, and the compiled function to come."""
+        lowered = in_haste(function).lower(*arguments)
+        return shapes_of(lowered.out_info), self.submit(lowered.compile)
+
+
+def shapes_of(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), tree)

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import rankrefine_jax as rr
+from rankrefine_jax._models.calibrated import whole
 
 DEVICES = 2
 POOL = np.linspace(-2, 2, 12, dtype="float32")
@@ -39,8 +41,10 @@ def check_infer():
     alone = rr.infer(values, left, right, outcomes)
     mesh = jax.make_mesh((DEVICES,), ("pairs",))
     shards = jax.device_put(outcomes, NamedSharding(mesh, PartitionSpec("pairs")))
-    shared = rr.infer(values, left, right, shards, calibration=alone.calibration)
-    assert len(shared.posterior.median.devices()) == DEVICES
+    with mock.patch.object(whole, "settle", wraps=whole.settle) as settle:
+        shared = rr.infer(values, left, right, shards, calibration=alone.calibration)
+    answers = whole.settle(*settle.call_args.args)[1].answers.shift
+    assert answers.sharding.shard_shape(answers.shape) == (len(answers) // DEVICES,)
     distance = np.abs(np.asarray(shared.posterior.median) - np.asarray(alone.posterior.median))
     assert (distance <= 0.01 * np.asarray(alone.posterior.std)).all()
 

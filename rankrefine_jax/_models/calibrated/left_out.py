@@ -4,33 +4,34 @@ The regression forgets an item exactly, by a 2 x 2 solve. Its answers are then h
 opponents who are held at their cavities: what is believed of them without that pair.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Bool
+import numpy as np
+from jax import Array
 
-from rankrefine_jax._models.calibrated import whole
+from rankrefine_jax._models.calibrated import itemwise, whole
+from rankrefine_jax._models.calibrated.arguments import Arrays
 from rankrefine_jax._models.calibrated.calibration import Calibration
-from rankrefine_jax._models.calibrated.inference import marginals, propagation, solving
+from rankrefine_jax._models.calibrated.inference import propagation, solving
 from rankrefine_jax._models.calibrated.inference.propagation import Graph, Joint, Messages
 from rankrefine_jax._models.calibrated.inference.regression import regress
+from rankrefine_jax._models.calibrated.itemwise import Rows, Task
 from rankrefine_jax._models.calibrated.model.warp import Warp
+from rankrefine_jax._models.calibrated.result import Posterior
+from rankrefine_jax._numerics import compiling
 from rankrefine_jax._numerics.normal import Normal
 
 
-def left_out(
-    calibration: Calibration,
-    linked: whole.Linked,
-    messages: Messages,
-    hears: Bool[Array, "2 answers"],
-) -> tuple[Array, Array]:
-    """Each item's nodes and distribution function, as in a `Posterior`.
+def left_out(calibration: Calibration, arrays: Arrays, hears: np.ndarray) -> Posterior:
+    """Of the references, under a calibration that was fitted on this study.
 
-    The calibration was fitted on this study, and the messages solve it. `hears` says whether each
-    answer counts for its left item, and for its right.
+    `hears`, of shape `(2, answers)`, says whether each counts for its left item, and for its right.
     """
+    linked, messages = whole.link(arrays, calibration), whole.settle(arrays, calibration)[1]
+    return itemwise.in_blocks(compiling.in_haste(_task)(calibration, linked, messages, hears))[0]
+
+
+def _task(calibration: Calibration, linked: whole.Linked, messages: Messages, hears: Array) -> Task:
     model = whole.in_dtype(calibration.model, linked.arrays.items.values.dtype)
     p, problem = model.parameters, whole.evidence_of(model, linked)
     graph, (design, labels) = linked.graph, problem.at(p)
@@ -54,16 +55,13 @@ def left_out(
         _against_stand_ins(graph, n, jnp.where(graph.first_is_left[None], hears, hears[::-1])),
         jnp.tile(problem.outcomes, 2),
     )
-    warp = Warp.of(model.scale, p)
-
-    def one(row: tuple[Any, ...]) -> tuple[Array, Array]:
-        prior, var, offset, window, table = row
-        masses = marginals.perception_masses(prior.perception, window, table)
-        edges, cdf = marginals.value_cdf(prior, design.noise._replace(var=var), window, masses)
-        return marginals.in_labels(warp, offset + edges, cdf)
-
-    rows = prior, design.noise.var, design.offset, *jax.tree.map(lambda x: x[:n], perceived[:2])
-    return lax.map(one, rows, batch_size=min(whole.ITEMS_AT_ONCE, n))
+    window, several = jax.tree.map(lambda x: x[:n], perceived[:2])
+    unknown, none = jnp.full_like(design.offset, jnp.nan), jnp.zeros(n, jnp.int32)
+    rows = Rows(
+        prior, design.noise.var, design.offset, window, several, unknown, unknown, none, none
+    )
+    bouts = perceived.bouts.only_of(jnp.pad(labels.is_known, (0, len(held.var))))
+    return Task(p, Warp.of(model.scale, p), design.noise.wide_share, rows, bouts)
 
 
 def _against_stand_ins(graph: Graph, items: int, hears: Array) -> Graph:

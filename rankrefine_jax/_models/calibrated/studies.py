@@ -115,7 +115,7 @@ def infer(
     devices = []
     if isinstance(outcomes, Array) and not is_traced((arrays, calibration)):
         devices = sorted(outcomes.devices(), key=lambda device: device.id)
-    posterior, status, sweeps, *_ = whole.solve_arrays(arrays, calibration, devices)
+    posterior, _, status, sweeps, *_ = whole.solve_arrays(arrays, calibration, devices)
     posterior = _trimmed(posterior, len(items["values"]), dtype)
     return Inference(posterior, calibration, status, steps + sweeps)
 

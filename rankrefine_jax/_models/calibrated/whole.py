@@ -10,26 +10,26 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from rankrefine_jax._models.calibrated import itemwise
 from rankrefine_jax._models.calibrated.arguments import Arrays
 from rankrefine_jax._models.calibrated.arrangement import columns, layout, pairs
 from rankrefine_jax._models.calibrated.arrangement.layout import Survey
 from rankrefine_jax._models.calibrated.calibration import Calibration
-from rankrefine_jax._models.calibrated.inference import fitting, marginals, solving
-from rankrefine_jax._models.calibrated.inference.asking import Beliefs, beliefs_of
+from rankrefine_jax._models.calibrated.inference import fitting, solving
+from rankrefine_jax._models.calibrated.inference.asking import Beliefs, Perception, beliefs_of
 from rankrefine_jax._models.calibrated.inference.dependence import Shared, shared_of
 from rankrefine_jax._models.calibrated.inference.fitting import Evidence, Model
 from rankrefine_jax._models.calibrated.inference.propagation import Graph, Joint, Messages
 from rankrefine_jax._models.calibrated.inference.regression import prior_of
+from rankrefine_jax._models.calibrated.itemwise import Progress, Rows, Task
 from rankrefine_jax._models.calibrated.model.features import ItemArrays, features_of
 from rankrefine_jax._models.calibrated.model.items import Design, Labels
 from rankrefine_jax._models.calibrated.model.judges import directions
 from rankrefine_jax._models.calibrated.model.warp import Warp
-from rankrefine_jax._models.calibrated.result import Posterior, read, summarised, sweep_status
+from rankrefine_jax._models.calibrated.result import Posterior, sweep_status
 from rankrefine_jax._numerics import compiling
 from rankrefine_jax._numerics.host import is_traced, on_host
 from rankrefine_jax._numerics.status import Status
-
-ITEMS_AT_ONCE = 1024
 
 
 class Linked(NamedTuple):
@@ -54,11 +54,25 @@ class Outcome(NamedTuple):
     """The solution of a study, padding included."""
 
     posterior: Posterior
+    perception: Perception
     status: Array
     sweeps: Array
     shared: Shared
     beliefs: Beliefs
-    messages: Messages
+
+
+class Settled(NamedTuple):
+    """What is left to do for each item, and all else that the settled messages give."""
+
+    task: Task
+    status: Array
+    sweeps: Array
+    shared: Shared
+    beliefs: Beliefs
+
+    def finished(self, progress: Progress | None = None) -> Outcome:
+        """`progress` is told how many of the items are done."""
+        return Outcome(*itemwise.in_blocks(self.task, progress), *self[1:])
 
 
 def fit_arrays(
@@ -73,20 +87,28 @@ def fit_arrays(
     if not is_eager:
         return jax.jit(_fit)(given)
 
-    def compile_solver(blank: tuple[Calibration, Array]) -> None:
+    with compiling.Ahead() as ahead:
+        (calibration, _), compiled = ahead.compile(_fit, given)
         if then_solve:
-            linked = link(arrays, blank[0]._replace(panel=given[2].panel))
-            compiling.in_haste(_posteriors).lower(blank[0], linked).compile()
-
-    return compiling.run_in_haste(_fit, given, compile_solver)
+            graph = itemwise.resized(given[2].graph, len(arrays.answers.left))
+            linked = Linked(arrays, graph._replace(voices=given[2].graph.voices), given[2].members)
+            (settled, _), _ = ahead.compile(_settle, calibration, linked)
+            itemwise.compile_blocks(ahead, settled.task)
+        return compiled.result()(given)
 
 
 def solve_arrays(arrays: Arrays, calibration: Calibration, devices: Any = ()) -> Outcome:
-    """Several `devices` share the answers and the pairs between them."""
-    is_eager = not is_traced((arrays, calibration))
-    solver = compiling.in_haste(_posteriors) if is_eager else jax.jit(_posteriors)
+    if is_traced((arrays, calibration)):
+        return _outcome(calibration, link(arrays, calibration))
+    return settle(arrays, calibration, devices)[0].finished()
+
+
+def settle(arrays: Arrays, calibration: Calibration, devices: Any = ()) -> tuple[Settled, Messages]:
+    """Outside any transformation. Several `devices` share the answers and the pairs."""
     linked = link(arrays, calibration)
-    return solver(calibration, _sharded(linked, devices) if len(devices) > 1 else linked)
+    # Rebinding the name frees the graph's first copy before the sweeps need the memory.
+    linked = _sharded(linked, devices) if len(devices) > 1 else jax.device_put(linked)
+    return compiling.in_haste(_settle)(calibration, linked)
 
 
 def link(arrays: Arrays, calibration: Calibration) -> Linked:
@@ -154,13 +176,13 @@ def _fit(given: tuple[ItemArrays, Array, Survey]) -> tuple[Calibration, Array]:
     return Calibration(status, findings, survey.panel, model), steps
 
 
-def _posteriors(calibration: Calibration, linked: Linked) -> Outcome:
+def _settle(calibration: Calibration, linked: Linked) -> tuple[Settled, Messages]:
     items, answers, is_sound, is_valid = linked.arrays
     model = in_dtype(calibration.model, items.values.dtype)
     problem, design, labels, prior, perceived = solve(model, linked)
-    warp = Warp.of(model.scale, model.parameters)
+    window, several, bouts, messages, sweeps, has_settled = perceived
 
-    overall = jnp.where(perceived.has_settled, Status.OK.value, Status.UNSETTLED.value)
+    overall = jnp.where(has_settled, Status.OK.value, Status.UNSETTLED.value)
     overall = jnp.where(calibration.status > 0, calibration.status, overall)
     overall = jnp.where(is_valid, overall, Status.INVALID_INPUT.value).astype(jnp.int32)
     is_blunder = labels.trust(prior.signal, design.noise) < 0.5
@@ -171,32 +193,23 @@ def _posteriors(calibration: Calibration, linked: Linked) -> Outcome:
     is_used = jnp.asarray(answers.is_used, jnp.int32)
     count = jnp.zeros_like(status).at[answers.left].add(is_used).at[answers.right].add(is_used)
 
-    def one(row: tuple[Any, ...]) -> tuple[Posterior, Array]:
-        prior, var, window, table, offset, value, censored, status, count = row
-        masses = marginals.perception_masses(prior.perception, window, table)
-        edges, cdf = marginals.value_cdf(prior, design.noise._replace(var=var), window, masses)
-        nodes, cdf = _given_label(*marginals.in_labels(warp, offset + edges, cdf), value, censored)
-        return summarised(nodes, cdf, status, count), masses
+    rows = Rows(prior, design.noise.var, design.offset, window, several, *items[:2], status, count)
+    bouts = bouts.only_of(~labels.is_known | (items.censored != 0))
+    p = model.parameters
+    settled = Settled(
+        Task(p, Warp.of(model.scale, p), design.noise.wide_share, rows, bouts),
+        overall,
+        sweeps,
+        shared_of(model, problem.features, design, prior, messages.heard),
+        beliefs_of(design, prior, perceived),
+    )
+    return settled, messages
 
-    rows = prior, design.noise.var, *perceived[:2], design.offset, *items[:2], status, count
-    posterior, masses = lax.map(one, rows, batch_size=min(ITEMS_AT_ONCE, len(status)))
-    shared = shared_of(model, problem.features, design, prior, perceived.messages.heard)
-    beliefs = beliefs_of(design, prior, labels, perceived, masses)
-    return Outcome(posterior, overall, perceived.sweeps, shared, beliefs, perceived.messages)
 
-
-def _given_label(nodes: Array, cdf: Array, value: Array, censored: Array) -> tuple[Array, Array]:
-    """Cut a reference's distribution down to its value, or to one side of its limit."""
-    is_known = jnp.isfinite(value)
-    value = jnp.where(is_known, value, 0)
-    low = jnp.where(is_known & (censored >= 0), value, -jnp.inf)
-    high = jnp.where(is_known & (censored <= 0), value, jnp.inf)
-    at_limit = read(value, nodes, cdf)
-    start = jnp.where(is_known & (censored > 0), at_limit, 0)
-    end = jnp.where(is_known & (censored < 0), at_limit, 1)
-    inside = (jnp.clip(cdf, start, end) - start) / jnp.where(end > start, end - start, 1)
-    nodes = jnp.where(end > start, jnp.clip(nodes, low, high), value)
-    return nodes, jnp.where(cdf >= end, 1, jnp.minimum(inside, 1)).at[0].set(0)
+@jax.jit
+def _outcome(calibration: Calibration, linked: Linked) -> Outcome:
+    task, *findings = _settle(calibration, linked)[0]
+    return Outcome(*itemwise.at_once(task), *findings)
 
 
 def _sweeps(model: Model, linked: Linked) -> Array:

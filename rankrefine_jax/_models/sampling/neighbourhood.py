@@ -14,7 +14,7 @@ from numpyro.infer import MCMC, NUTS
 from rankrefine_jax._models.calibrated import whole
 from rankrefine_jax._models.calibrated.arguments import Arrays
 from rankrefine_jax._models.calibrated.calibration import Calibration
-from rankrefine_jax._models.calibrated.inference import marginals, propagation
+from rankrefine_jax._models.calibrated.inference import marginals, propagation, solving
 from rankrefine_jax._models.calibrated.inference.propagation import Graph
 from rankrefine_jax._models.calibrated.model.warp import Warp
 from rankrefine_jax._models.calibrated.result import Posterior
@@ -115,7 +115,8 @@ def _surroundings(
 ) -> tuple[whole.Solved, Normal, Array]:
     """Each perception given all but the near pairs, and its rough quantiles given them too."""
     solved = whole.solve(model, linked)
-    prior, (window, table, messages, *_) = solved.prior, solved.perceived
+    prior, (window, several, bouts, messages, *_) = solved.prior, solved.perceived
+    table = solving.of_several(window, several) + solving.of_bouts(model.parameters, window, bouts)
     far = Site(*(jnp.where(is_near[None], 0, x) for x in messages.ends))
     voiced = propagation.by_voice(far, linked.graph, len(table))
     voiced = voiced.blurred(propagation.opinion_variances(model.parameters, linked.graph))

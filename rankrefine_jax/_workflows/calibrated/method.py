@@ -39,10 +39,11 @@ def calibrated(study: Study, options: Options) -> Columns:
 
 def solved(study: Study, calibration: object) -> SolvedStudy:
     """Fit the study unless a calibration is given, solve it, and warn of what that shows."""
-    report_progress(0, 2)
+    report_progress(0, 10)
     fit = choose_fit(study, calibration)
-    report_progress(1, 2)
-    solution = solve(fit, study)
+    report_progress(1, 10)
+    # The sweeps before the first item take about as long as all the items do.
+    solution = solve(fit, study, progress=lambda done, n: report_progress(n + done, 2 * n))
     _warn_of_blunders(solution)
     _warn_of_shift(solution)
     if solution.outcome and solution.outcome.status != solution.fit.calibration.status:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from scipy.special import ndtr
 
+from rankrefine_jax._data.progress import Progress
 from rankrefine_jax._data.study import Study
 from rankrefine_jax._models.calibrated import whole
 from rankrefine_jax._models.calibrated.arguments import Arrays
@@ -100,7 +101,11 @@ class SolvedStudy:
         """Where the judges would place each item."""
         if self.outcome is None:
             return Normal(self.posterior.median, self.posterior.std**2)
-        return Normal._make(np.asarray(x)[: len(self.std)] for x in self.outcome.beliefs.perception)
+        n, parts = (
+            self.study.n_queries,
+            (self.outcome.perception.moments, self.outcome.beliefs.measured),
+        )
+        return jax.tree.map(lambda x, y: np.append(x[:n], np.asarray(y)[n : len(self.std)]), *parts)
 
     def gains(self, opponents: np.ndarray, threshold: float | None) -> np.ndarray:
         """The worth of comparing each query with each of its `(queries, c)` opponents.
@@ -111,13 +116,16 @@ class SolvedStudy:
             return version1.gains(self.fit, self.study, opponents, threshold)
         bars = np.nan_to_num(self.posterior.median)
         bars = bars if threshold is None else 0 * bars + self.fit.labels.scaled(threshold)
-        beliefs, standing = jax.device_get(self.outcome.beliefs), self.standing
+        beliefs, standing = (
+            jax.device_get((self.outcome.beliefs, self.outcome.perception.masses)),
+            self.standing,
+        )
         found = np.empty(opponents.shape)
         for start in range(0, len(opponents), _ITEMS_AT_ONCE):
             rows = np.minimum(start + np.arange(_ITEMS_AT_ONCE), len(opponents) - 1)
             own = jax.tree.map(lambda x: x[rows], beliefs)  # noqa: B023
             theirs = Normal(*(x[opponents[rows]] for x in standing))
-            found[rows] = asking.gains(self.fit.calibration.model, own, theirs, bars[rows])
+            found[rows] = asking.gains(self.fit.calibration.model, *own, theirs, bars[rows])
         return found
 
     @cached_property
@@ -139,14 +147,19 @@ class SolvedStudy:
         ]
 
 
-def solve(fit: Fit, study: Study, arrays: Arrays | None = None) -> SolvedStudy:
+def solve(
+    fit: Fit, study: Study, arrays: Arrays | None = None, progress: Progress | None = None
+) -> SolvedStudy:
     """`arrays` stands in for the study's own, such as with some values hidden."""
     if fit.is_version_1:
         return SolvedStudy(fit, study, version1.posteriors(fit, study))
-    arrays = arrays or fit.arrays(study)
-    outcome, n = whole.solve_arrays(arrays, fit.calibration), study.n_queries + study.n_references
-    posterior = jax.tree.map(lambda x: np.asarray(x)[:n], outcome.posterior)
-    return SolvedStudy(fit, study, posterior, outcome, np.asarray(arrays.items.groups)[:n])
+    arrays, n = jax.device_put(arrays or fit.arrays(study)), study.n_queries + study.n_references
+    settled, groups = whole.settle(arrays, fit.calibration)[0], np.asarray(arrays.items.groups)[:n]
+    del arrays  # The posteriors of a large study need the room.
+    outcome = settled.finished(progress)
+    return SolvedStudy(
+        fit, study, jax.tree.map(lambda x: x[:n], outcome.posterior), outcome, groups
+    )
 
 
 def without_regressor(fit: Fit, study: Study, query: int) -> SolvedStudy:

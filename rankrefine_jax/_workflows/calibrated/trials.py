@@ -8,12 +8,10 @@ import jax
 import numpy as np
 
 from rankrefine_jax._data.study import Study
-from rankrefine_jax._models.calibrated import whole
 from rankrefine_jax._models.calibrated.arguments import Arrays
 from rankrefine_jax._models.calibrated.arrangement.pairs import AnswerArrays
 from rankrefine_jax._models.calibrated.arrangement.sample import sample_of
 from rankrefine_jax._models.calibrated.left_out import left_out
-from rankrefine_jax._numerics import compiling
 from rankrefine_jax._workflows.calibrated.fit import Fit, blank_fit, fit_arrays
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy, solve
 
@@ -65,11 +63,9 @@ class Trial:
     def left_out(self, levels: np.ndarray, hears: np.ndarray) -> np.ndarray:
         """Each reference's quantiles without its own value, from the answers that it `hears`."""
         solution, calibration = self.solution, self.solution.fit.calibration
-        assert solution.outcome
         hears = np.pad(hears, [(0, 0), (0, len(self.arrays.answers.left) - hears.shape[1])])
-        linked, messages = whole.link(self.arrays, calibration), solution.outcome.messages
-        found = compiling.in_haste(left_out)(calibration, linked, messages, hears)
-        nodes, cdf = (np.asarray(x)[self.study.n_queries : len(solution.std)] for x in found)
+        found = left_out(calibration, self.arrays, hears)
+        nodes, cdf = (x[self.study.n_queries : len(solution.std)] for x in (found.nodes, found.cdf))
         posterior = solution.posterior._replace(nodes=nodes, cdf=cdf)
         return replace(solution, posterior=posterior).quantiles(levels)
 

@@ -187,3 +187,14 @@ def test_runs_under_jit_and_vmap_with_every_argument_traced(found):
     means = jax.jit(jax.vmap(lambda study: rr.infer(**study).posterior.mean))(both)
     distances = (means * np.array([[1], [-1]]) - found.posterior.mean[None])[:, 80:]
     assert np.abs(distances / found.posterior.std[None, 80:]).max() < 0.05
+
+
+@pytest.mark.slow
+def test_blocks_of_items_give_what_one_program_gives(found):
+    _, study = drawn(2, n=700, answers=16_000)
+    study["left"] = np.random.default_rng(0).permutation(study["left"])  # Few pairs now repeat.
+    plain = rr.infer(**study, calibration=found.calibration).posterior
+    traced = jax.jit(lambda study: rr.infer(**study, calibration=found.calibration).posterior)
+    levels = np.array([0.05, 0.5, 0.95])
+    distances = (traced(study).quantile(levels) - plain.quantile(levels))[:, 80:]
+    assert np.abs(distances / plain.std[None, 80:]).max() < 0.01

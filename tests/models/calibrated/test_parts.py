@@ -37,7 +37,7 @@ def test_the_regression_matches_one_dense_normal(seed):
     precision, location = rng.gamma(2, size=(2, n)), rng.normal(size=(2, n))
     with jax.enable_x64():
         messages = Messages(
-            *(Site(p, p * x) for p, x in zip(precision, location, strict=True)), None, None
+            *(Site(p, p * x) for p, x in zip(precision, location, strict=True)), *[None] * 4
         )
         design = Design(np.zeros(n), seen, rows, group, own, None)
         evidence, (_, others) = jax.device_get(_regress(design, slot, 3, messages))

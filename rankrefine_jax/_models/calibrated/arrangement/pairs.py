@@ -58,10 +58,10 @@ def graph_of(answers: AnswerArrays, panel: Panel) -> Graph:
     first, second = (np.where(is_used, pick(left, right), 0) for pick in (np.minimum, np.maximum))
     voice = (place(judges, np.asarray(panel.voices)) + 1) % (len(panel.voices) + 1) * is_used
     keys = (first.astype(np.int64) * (second.max() + 1) + second) * (VOICES + 1) + voice
-    _, example, pair, counts = np.unique(keys, True, True, True)
+    example, pair = _in_order_of_appearance(keys)
 
     weights = np.where(is_used, weights, 0)
-    repeated = np.flatnonzero(is_used & (counts[pair] > 1))
+    repeated = np.flatnonzero(is_used & (np.bincount(pair)[pair] > 1))
     of_first = np.where(left < right, outcomes, 1 - outcomes)
     weights[repeated] = _without_copies(
         *(x[repeated] for x in (pair, judges, of_first, weights, left < right))
@@ -76,6 +76,14 @@ def graph_of(answers: AnswerArrays, panel: Panel) -> Graph:
     side = np.where(left < right, 1, -1) * _has_sides(judge[is_used], outcomes[is_used], judge)
     voices = np.arange(len(panel.voices) + 1)
     return Graph(ends, voice, pair, left < right, side, judge, weights, is_single, voices)
+
+
+def _in_order_of_appearance(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each distinct key's first place, and each key's number. A sweep then reads them in order."""
+    first, inverse = np.unique(keys, return_index=True, return_inverse=True)[1:]
+    is_first = np.zeros(len(keys), bool)
+    is_first[first] = True
+    return np.flatnonzero(is_first), (is_first.cumsum(dtype=np.int32) - 1)[first][inverse]
 
 
 def _has_sides(judge: np.ndarray, outcomes: np.ndarray, asked: np.ndarray) -> np.ndarray:

@@ -58,7 +58,7 @@ def room_for(*, items: int | None = None, answers: int = 0) -> int:
 
 
 def rounded_up(size: int, least: int) -> int:
-    """To a power of two or three quarters of one, so that similar studies share a compilation."""
+    """To a power of two, or to parts of a large one, so that similar studies share a program."""
     power = 1 << (max(int(size), least) - 1).bit_length()
-    is_large = power >= max(2**12, 4 * least)
-    return 3 * power // 4 if is_large and size <= 3 * power // 4 else power
+    parts = 16 if power >= 2**17 else 4 if power >= max(2**12, 4 * least) else 1
+    return max(-(-int(size) * parts // power), 1) * power // parts

@@ -137,7 +137,7 @@ def _log_evidence(
     trust = held.trust(prior.signal, noise)
     answers = propagation.log_answers(p, graph, outcomes, found.answers)
     evidence += jnp.sum(trust * labels.log_likelihood(found.signal, design.noise))
-    evidence += answers.sum() + propagation.log_shared_noises(p, graph, found)
+    evidence += answers.sum() + propagation.log_shared_noises(p, graph, found, messages)
 
     swept = propagation.sweep(still, prior, held, trust, noise, graph, outcomes, messages, found)
     belief = propagation.belief(prior, held, noise, messages)

@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float, Int
 from rankrefine_jax._models.calibrated.model.items import Labels, Noise
 from rankrefine_jax._models.calibrated.model.judges import Curve, curves
 from rankrefine_jax._models.calibrated.model.priors import Parameters
+from rankrefine_jax._numerics import fusion
 from rankrefine_jax._numerics.normal import Normal, Site, slope_and_bend
 
 DAMPING = 0.5
@@ -32,6 +33,13 @@ class Graph(NamedTuple):
     weight: Float[Array, " answers"]
     is_single: Bool[Array, " answers"]  # its pair's only answer, and the crowd's
     voices: Int[Array, " voices"]  # only its length matters
+
+    @property
+    def slots(self) -> Int[Array, "2 pairs"]:
+        """Each end's place in a flat table of the items by the voices."""
+        return (
+            self.ends * len(self.voices) + self.voice[None] if len(self.voices) > 1 else self.ends
+        )
 
     def oriented(self, outcomes: Array) -> Array:
         """From outcomes for the left item to outcomes for the first, with no NaN."""
@@ -56,12 +64,15 @@ class Joint(NamedTuple):
 class Messages(NamedTuple):
     labels: Site  # on each item's signal
     heard: Site  # on each item's perception, from all its pairs
+    voiced: Site  # (items, voices): the sum of `ends`, before the voice's own error
     ends: Site  # (2, pairs), on the perceptions
+    paired: Site  # the sum of each pair's `answers`
     answers: Site  # on the gaps
 
     @classmethod
     def silent(cls, items: Array, graph: Graph) -> "Messages":
-        shapes = items.shape, items.shape, graph.ends.shape, graph.pair.shape
+        of_items = items.shape, items.shape, (len(items), len(graph.voices))
+        shapes = *of_items, graph.ends.shape, graph.voice.shape, graph.pair.shape
         return cls(*(Site(*jnp.zeros((2, *shape), items.dtype)) for shape in shapes))
 
 
@@ -71,10 +82,8 @@ class Cavities(NamedTuple):
     signal: Normal
     perception: Normal  # without any answers
     voices: Normal  # (items, voices), before the voice's own error
-    voiced: Site  # what each voice's answers say
     ends: Normal
     pairs: Normal  # before the pair's own noise
-    paired: Site  # what each pair's answers say
     answers: Normal
 
 
@@ -91,23 +100,22 @@ def opinion_variances(p: Parameters, graph: Graph) -> Array:
 
 def cavities(p: Parameters, prior: Joint, graph: Graph, messages: Messages) -> Cavities:
     perception = prior.perception_given(messages.labels)
-    voiced = by_voice(messages.ends, graph, len(perception.mean))
+    voiced, paired = messages.voiced, messages.paired
     opinion = opinion_variances(p, graph)
     blurred = voiced.blurred(opinion)
     others = Site(*(x.sum(axis=1, keepdims=True) - x for x in blurred))
     voices = Normal(*(x[:, None] for x in perception)).times(others)
 
     def at_ends(table: Array) -> Array:
-        return table[graph.ends, graph.voice[None]]
+        return table.reshape(-1)[graph.slots]
 
     ends = Normal(at_ends(voices.mean), at_ends(voices.var + opinion))
     ends = ends.times(Site(*map(at_ends, voiced)).minus(messages.ends))
     pairs = Normal(ends.mean[0] - ends.mean[1], ends.var.sum(axis=0))
-    paired = by_pair(messages.answers, graph)
-    answers = Normal(pairs.mean[graph.pair], _with_pair_noise(p, pairs).var[graph.pair])
+    answers = Normal(pairs.mean[graph.pair], with_pair_noise(p, pairs).var[graph.pair])
     answers = answers.times(Site(*(x[graph.pair] for x in paired)).minus(messages.answers))
     signal = prior.signal_given(messages.heard)
-    return Cavities(signal, perception, voices, voiced, ends, pairs, paired, answers)
+    return Cavities(signal, perception, voices, ends, pairs, answers)
 
 
 def log_answers(p: Parameters, graph: Graph, outcomes: Array, gaps: Normal) -> Array:
@@ -115,11 +123,11 @@ def log_answers(p: Parameters, graph: Graph, outcomes: Array, gaps: Normal) -> A
     return graph.weight * curves(p, graph.judge, graph.side).log_likelihood(gaps, outcomes)
 
 
-def log_shared_noises(p: Parameters, graph: Graph, found: Cavities) -> Array:
+def log_shared_noises(p: Parameters, graph: Graph, found: Cavities, messages: Messages) -> Array:
     """The terms of the evidence that hold the pairs' noise and the voices' errors."""
     voices = Normal(found.voices.mean, found.voices.var + opinion_variances(p, graph))
-    pairs = _with_pair_noise(p, found.pairs)
-    return voices.log_overlap(found.voiced).sum() + pairs.log_overlap(found.paired).sum()
+    pairs = with_pair_noise(p, found.pairs)
+    return voices.log_overlap(messages.voiced).sum() + pairs.log_overlap(messages.paired).sum()
 
 
 def sweep(
@@ -138,10 +146,13 @@ def sweep(
     answers = Site(
         *(old + DAMPING * (new - old) for old, new in zip(messages.answers, fresh, strict=True))
     )
-    ends = to_ends(p, by_pair(answers, graph), found.ends)
-    voiced = by_voice(ends, graph, len(noise.var)).blurred(opinion_variances(p, graph))
-    heard = _proper(Site(*(x.sum(axis=1) for x in voiced)), found.perception)
-    return Messages(_label_sites(labels, trust, noise, prior, heard), heard, ends, answers)
+    paired = by_pair(answers, graph)
+    ends = to_ends(p, paired, found.ends)
+    voiced = by_voice(ends, graph, len(noise.var))
+    blurred = voiced.blurred(opinion_variances(p, graph))
+    heard = _proper(Site(*(x.sum(axis=1) for x in blurred)), found.perception)
+    of_labels = _label_sites(labels, trust, noise, prior, heard)
+    return Messages(of_labels, heard, voiced, ends, paired, answers)
 
 
 def _proper(heard: Site, perception: Normal) -> Site:
@@ -151,20 +162,25 @@ def _proper(heard: Site, perception: Normal) -> Site:
 
 def to_ends(p: Parameters, paired: Site, ends: Normal) -> Site:
     """What a pair says of each of its items, given the other's cavity."""
-    other = _with_pair_noise(p, Normal(ends.mean[::-1], ends.var[::-1]))
+    other = with_pair_noise(p, Normal(ends.mean[::-1], ends.var[::-1]))
     shift = jnp.stack([paired.shift, -paired.shift]) + paired.precision[None] * other.mean
     return Site(paired.precision[None], shift).blurred(other.var)
 
 
 def by_pair(answers: Site, graph: Graph) -> Site:
-    return Site(*jax.ops.segment_sum(jnp.stack(answers, -1), graph.pair, len(graph.voice)).T)
+    return _sums(answers, graph.pair, len(graph.voice))
 
 
 def by_voice(ends: Site, graph: Graph, items: int) -> Site:
-    # One scatter of both parts, by one index, takes half the time of two.
-    voices, parts = len(graph.voices), jnp.stack(ends, -1).reshape(-1, 2)
-    slots = (graph.ends * voices + graph.voice[None]).reshape(-1)
-    return Site(*jax.ops.segment_sum(parts, slots, items * voices).T.reshape(2, items, voices))
+    voices = len(graph.voices)
+    sums = _sums(ends, graph.slots, items * voices)
+    return Site(*(x.reshape(items, voices) for x in sums))
+
+
+def _sums(sites: Site, slots: Array, count: int) -> Site:
+    """One scatter of both parts takes half the time of two."""
+    sums = jax.ops.segment_sum(fusion.pack(*sites).reshape(-1), slots.reshape(-1), count)
+    return Site(sums.real, sums.imag)
 
 
 def _answer_sites(curve: Curve, gaps: Normal, outcomes: Array, weight: Array) -> Site:
@@ -179,7 +195,9 @@ def _answer_sites(curve: Curve, gaps: Normal, outcomes: Array, weight: Array) ->
     )
     expected = curve.information(gaps)
     bend = expected + (curve.ceiling - curve.floor) ** 4 * jnp.maximum(observed - expected, 0)
-    return gaps.matching_site(weight * slope, jnp.minimum(weight * bend, 0.9 / gaps.var))
+    # Unpacked, XLA writes these over its inputs, and then uses no vector instructions.
+    both = fusion.stored(fusion.pack(weight * slope, jnp.minimum(weight * bend, 0.9 / gaps.var)))
+    return gaps.matching_site(both.real, both.imag)
 
 
 def _label_sites(labels: Labels, trust: Array, noise: Noise, prior: Joint, heard: Site) -> Site:
@@ -194,7 +212,7 @@ def _label_sites(labels: Labels, trust: Array, noise: Noise, prior: Joint, heard
     return Site(precision, precision * (cavity.mean + slope / bend))
 
 
-def _with_pair_noise(p: Parameters, belief: Normal) -> Normal:
+def with_pair_noise(p: Parameters, belief: Normal) -> Normal:
     return Normal(belief.mean, belief.var + jnp.exp(2 * p["log_pair_noise"]))
 
 

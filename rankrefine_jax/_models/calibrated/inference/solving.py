@@ -16,14 +16,32 @@ from rankrefine_jax._numerics.fixed_point import fixed_point
 from rankrefine_jax._numerics.normal import Normal, Site
 
 MAX_SWEEPS = 400
-_ANSWERS_AT_ONCE = 1024
+BOUTS_AT_ONCE = 2048
+
+
+class Bouts(NamedTuple):
+    """The answers, each as one of its two items met it. Only a pair's only answer has a weight."""
+
+    item: Array
+    side: Array
+    judge: Array
+    won: Array
+    weight: Array
+    opponent: Normal  # with the pair's own noise
+
+    def only_of(self, is_wanted: Array) -> "Bouts":
+        return self._replace(weight=jnp.where(is_wanted[self.item], self.weight, 0))
 
 
 class Perceived(NamedTuple):
-    """What the answers say of each item's perception, on its own window."""
+    """What the answers say of each item's perception.
+
+    A pair's only answer gives its exact likelihood. The others speak through their messages.
+    """
 
     window: Window
-    log_likelihood: Array
+    several: Site  # on the distance from the window's centre
+    bouts: Bouts
     messages: Messages
     sweeps: Array
     has_settled: Array
@@ -38,54 +56,67 @@ def perceive(
     messages, sweeps, has_settled = fixed_point(
         _sweep, _distance, tolerance, MAX_SWEEPS, given, start
     )
-    found = propagation.cavities(p, prior, graph, messages)
+    cavities = propagation.cavities(p, prior, graph, messages).ends
     belief = prior.perception.times(messages.heard)
-    window = Window.around(belief, prior.perception)
 
-    # A pair's only answer gives its exact likelihood. The others speak through their messages.
     several = Site(*(jnp.where(graph.is_single, 0, x) for x in messages.answers))
-    ends = propagation.to_ends(p, propagation.by_pair(several, graph), found.ends)
+    ends = propagation.to_ends(p, propagation.by_pair(several, graph), cavities)
     voiced = propagation.by_voice(ends, graph, len(noise.var))
     voiced = voiced.blurred(propagation.opinion_variances(p, graph))
-    heard = Site(*(x.sum(axis=1) for x in voiced)).at_least(0.0, belief.mean)
-    away = window.nodes - belief.mean[:, None]
-    slope = heard.shift - heard.precision * belief.mean
-    table = away * (slope[:, None] - heard.precision[:, None] * away / 2)
-    table = _add_single_answers(p, table, window, graph, outcomes, found.ends)
-    return Perceived(window, table, messages, sweeps, has_settled)
-
-
-def _add_single_answers(
-    p: Parameters, table: Array, window: Window, graph: Graph, outcomes: Array, ends: Normal
-) -> Array:
-    side = jnp.stack([graph.side, -graph.side])
-    columns = (
-        graph.ends[:, graph.pair],
-        side,
-        jnp.broadcast_to(graph.judge, side.shape),
-        jnp.stack([outcomes, 1 - outcomes]),
-        jnp.broadcast_to(jnp.where(graph.is_single, graph.weight, 0), side.shape),
-        Normal(*(x[::-1, graph.pair] for x in ends)),
+    precision, shift = Site(*(x.sum(axis=1) for x in voiced)).at_least(0.0, belief.mean)
+    return Perceived(
+        Window.around(belief, prior.perception),
+        Site(precision, shift - precision * belief.mean),
+        _bouts(p, graph, outcomes, cavities),
+        messages,
+        sweeps,
+        has_settled,
     )
 
-    @jax.checkpoint
-    def terms(
-        item: Array, side: Array, judge: Array, won: Array, weight: Array, other: Normal
-    ) -> Array:
-        nodes = Window(*(x[item] for x in window)).nodes
-        var = other.var + jnp.exp(2 * p["log_pair_noise"])
-        curve = curves(p, judge[:, None], side[:, None])
-        gaps = Normal(nodes - other.mean[:, None], var[:, None])
-        return weight[:, None] * curve.log_likelihood(gaps, won[:, None])
+
+def of_several(window: Window, several: Site) -> Array:
+    """The log-likelihood of the pairs with several answers, in each cell of the windows."""
+    away = window.nodes - window.centre[..., None]
+    return away * (several.shift[..., None] - several.precision[..., None] * away / 2)
+
+
+def of_bouts(p: Parameters, window: Window, bouts: Bouts) -> Array:
+    """The same of the other pairs."""
 
     def in_chunks(column: Array) -> Array:
-        size = min(_ANSWERS_AT_ONCE, column.size)
-        return jnp.pad(column.reshape(-1), (0, -column.size % size)).reshape(-1, size)
+        size = min(BOUTS_AT_ONCE, len(column))
+        return jnp.pad(column, (0, -len(column) % size)).reshape(-1, size)
 
-    def add(table: Array, chunk: tuple[Any, ...]) -> tuple[Array, None]:
-        return table.at[chunk[0]].add(terms(*chunk)), None
+    def add(table: Array, chunk: Bouts) -> tuple[Array, None]:
+        return add_bouts(p, window, table, chunk), None
 
-    return lax.scan(add, table, jax.tree.map(in_chunks, columns))[0]
+    return lax.scan(add, 0 * window.nodes, jax.tree.map(in_chunks, bouts))[0]
+
+
+def add_bouts(p: Parameters, window: Window, table: Array, bouts: Bouts) -> Array:
+    @jax.checkpoint
+    def terms(bouts: Bouts) -> Array:
+        item, side, judge, won, weight, other = jax.tree.map(lambda x: x[:, None], bouts)
+        nodes = Window(*(x[item[:, 0]] for x in window)).nodes
+        curve = curves(p, judge.astype(item.dtype), side.astype(item.dtype))
+        return weight * curve.log_likelihood(Normal(nodes - other.mean, other.var), won)
+
+    return table.at[bouts.item].add(terms(bouts))
+
+
+def _bouts(p: Parameters, graph: Graph, outcomes: Array, cavities: Normal) -> Bouts:
+    """They are the largest arrays of a large study, hence the narrow integers."""
+    side = jnp.stack([graph.side, -graph.side]).astype(jnp.int8)
+    opponent = Normal(*(x[::-1, graph.pair] for x in cavities))
+    both = Bouts(
+        graph.ends[:, graph.pair],
+        side,
+        graph.judge[None].astype(jnp.int16),
+        jnp.stack([outcomes, 1 - outcomes]),
+        jnp.where(graph.is_single, graph.weight, 0)[None],
+        propagation.with_pair_noise(p, opponent),
+    )
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, side.shape).reshape(-1), both)
 
 
 def _sweep(given: Any, messages: Messages) -> Messages:
