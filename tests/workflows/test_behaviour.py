@@ -41,12 +41,13 @@ def test_a_reversed_judge_is_read_in_reverse():
 @pytest.mark.parametrize(("factor", "offset"), [(1e-9, 0.0), (1e3, 1e12)])
 def test_unit_and_offset_change_nothing(factor, offset):
     comparisons = WORLD.ask(opinion(0.6))
-    plain, _ = WORLD.refine(comparisons)
-    result, _ = WORLD.rescaled(factor, offset).refine(comparisons)
+    moved = WORLD.rescaled(factor, offset)
+    # The offset rounds the inputs' last digits away, so the plain world must lack them too.
+    plain, _ = moved.rescaled(1, -offset).rescaled(1 / factor, 0).refine(comparisons)
+    result, _ = moved.refine(comparisons)
     for column in ("refined", "lower", "upper"):
-        # An offset changes the inputs' last digits, and the fit settles to 0.01 deviations.
         distances = ((result[column] - offset) / factor - plain[column]) / plain["refined_std"]
-        assert distances.abs().max() < 0.01
+        assert distances.abs().max() < 1e-5
 
 
 def test_a_table_that_lists_the_winner_first_loses_only_the_side_bias():
