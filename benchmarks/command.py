@@ -25,6 +25,7 @@ def write_files(folder: Path, queries: int) -> None:
     items = pl.DataFrame({"id": ids, "prediction": rng.normal(values, 0.6), "value": values})
     items[:queries].drop("value").write_parquet(folder / "predictions.parquet")
     items[queries:].write_parquet(folder / "references.parquet")
+    items[:queries].write_parquet(folder / "truth.parquet")
 
     met = rng.permuted(np.tile(np.arange(REFERENCES), (queries, 1)), axis=1)[:, :PER_QUERY]
     query_pairs = np.column_stack([np.arange(queries).repeat(PER_QUERY), queries + met.ravel()])
@@ -33,6 +34,15 @@ def write_files(folder: Path, queries: int) -> None:
     outcome = (values[left] > values[right]) == (rng.random(len(left)) < ACCURACY)
     comparisons = pl.DataFrame({"left": ids[left], "right": ids[right], "outcome": outcome * 1.0})
     comparisons.write_parquet(folder / "comparisons.parquet")
+
+
+def score(folder: Path) -> tuple[float, float]:
+    """The result's error over the regressor's, and its intervals' coverage."""
+    truth = pl.read_parquet(folder / "truth.parquet")
+    result = pl.read_parquet(folder / "result.parquet", columns=["id", "refined", "lower", "upper"])
+    errors = [(pl.col(name) - pl.col("value")).abs().mean() for name in ("refined", "prediction")]
+    covered = pl.col("value").is_between("lower", "upper").mean()
+    return truth.join(result, "id").select(errors[0] / errors[1], covered).row(0)
 
 
 def measure(script: str, *arguments: str) -> tuple[float, float]:
@@ -65,19 +75,18 @@ def main() -> None:
                 *(f"--{role}={folder / role}.parquet" for role in ROLES),
             )
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "compiled")
-            runs = []
-            for size in (items, items * 97 // 100):  # The later run is on other data.
+            for run, size in {"first": items, "later": items * 97 // 100}.items():
                 # A child's peak memory includes its parent's, so this process has to stay small.
                 with multiprocessing.get_context("spawn").Pool(1) as pool:
                     pool.apply(write_files, (folder, size - REFERENCES))
-                runs.append(measure(*command))
-            (first, gigabytes), (later, _) = runs
-        rows.append(
-            f"| {items:,} | {first:.1f} | {first / imports:.1f} "
-            f"| {later:.1f} | {later / imports:.1f} | {gigabytes:.1f} |"
-        )
-    header = "| items | first run, s | over the imports | later run, s | over the imports | peak GB |"
-    print(header, "|--:" * 6 + "|", *rows, sep="\n")
+                    seconds, gigabytes = measure(*command)
+                    beta, coverage = pool.apply(score, (folder,))
+                rows.append(
+                    f"| {run} | {size:,} | {seconds:.1f} | {seconds / imports:.1f} "
+                    f"| {gigabytes:.1f} | {beta:.2f} | {coverage:.2f} |"
+                )
+    header = "| run | items | seconds | time over the imports' | peak GB | beta | coverage |"
+    print(header, "|---" + "|--:" * 6 + "|", *rows, sep="\n")
 
 
 if __name__ == "__main__":

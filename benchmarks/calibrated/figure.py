@@ -28,6 +28,6 @@ def by_judge(scores: pl.DataFrame) -> Figure:
     error.set_ylabel("simulated judge and its accuracy")
     error.invert_yaxis()
     figure.legend(
-        *error.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+        *error.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
     )
     return figure
