@@ -103,6 +103,26 @@ def test_one_step_settles_nearly_all_ordinary_queries(shared):
     assert np.mean(refined.iterations == 1) > 0.99
 
 
+def test_a_cold_batch_in_which_most_queries_take_several_steps_agrees_with_bisection():
+    rng = np.random.default_rng(0)
+    truth, error = rng.standard_normal((2, LARGE), "float32")
+    ref_values = rng.standard_normal((LARGE, 4), "float32")
+    problem = {
+        "prediction": truth + error,
+        "std": np.ones_like(truth),
+        "ref_values": ref_values,
+        "outcomes": np.float32(truth[:, None] > ref_values),
+        "temperature": np.full_like(truth, 0.05),
+    }
+    refined = rr.refine(**problem)
+    assert np.mean(refined.iterations > 1) > 0.25
+    assert np.max(errors(refined, problem)) <= 1
+
+    # With few queries left, they are gathered for those steps, and must not notice.
+    problem["prediction"][100:] = np.nan
+    chex.assert_trees_all_equal(*jax.tree.map(lambda x: x[:100], (refined, rr.refine(**problem))))
+
+
 @pytest.mark.parametrize(
     ("name", "bad"),
     [

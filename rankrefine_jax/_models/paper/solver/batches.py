@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from jax import Array, lax
 
 from rankrefine_jax._models.paper import density
 from rankrefine_jax._models.paper.density import Query
-from rankrefine_jax._models.paper.solver import fused, newton, sweeps, table, tally
+from rankrefine_jax._models.paper.solver import fused, newton, series, sweeps, table, tally
 from rankrefine_jax._models.paper.solver.newton import Solution
 from rankrefine_jax._models.paper.solver.series import Folded
 from rankrefine_jax._numerics import blocks, fusion, shapes
@@ -27,7 +28,6 @@ BLOCK_ELEMENTS = 2**22
 _RETRY_ELEMENTS = 2**13
 # `newton` runs for as long as its slowest query needs, so it takes few at a time.
 _NEWTON_ELEMENTS = 2**12
-_MOST_STEPS = 6
 
 
 class _Draft(NamedTuple):
@@ -59,11 +59,12 @@ def solve(query: Query, comparisons: ComparisonArrays, link: Link) -> Solution:
         return blocks.map_blocks(by_newton, batch, rows_in(_NEWTON_ELEMENTS))
 
     shared = _shared_table(query, comparisons, dtype)
+    step = (fused if shared is None and is_unrolled(comparisons) else sweeps).next_step
 
     def by_stages(block: Block) -> Solution:
         def improve(rows: Array, draft: _Draft) -> _Draft:
             taken = blocks.take(query, comparisons, batch, block.start + rows)
-            return _next_draft(*taken, draft, dtype)
+            return _next_draft(step, *taken, draft)
 
         draft = _first_draft(block, _fold(block.of_queries(query), dtype), comparisons, shared)
         draft = redo_rows(improve, draft, _waiting, rows_in(_RETRY_ELEMENTS))
@@ -97,6 +98,7 @@ def _first_draft(
     block: Block, folded: Folded, comparisons: ComparisonArrays, shared: table.SumTable | None
 ) -> _Draft:
     """One step for every query of the block, by the cheapest solver that applies to it."""
+    steps: Array | int = 1
     if shared is not None:
         totals = tally.of_complete(block, comparisons.outcomes, folded.mean.dtype)
         looked_up = table.first_steps(folded, shared, totals, comparisons.outcomes.shape[-1])
@@ -110,19 +112,21 @@ def _first_draft(
         is_needed = fusion.any_of(jnp.isnan(looked_up.real))
         state, n_used = lax.cond(is_needed, with_sweeps, lambda: (looked_up, complete))
     elif is_unrolled(comparisons):
-        state, n_used = fused.first_step(folded, block, comparisons)
+        state, n_used, steps = fused.first_steps(folded, block, comparisons)
     else:
         state, n_used = sweeps.first_step(folded, block.of_comparisons(comparisons))
     zero = jnp.zeros_like(state, jnp.int32)
-    return _Draft(state, zero + n_used, zero + 1, zero)
+    return _Draft(state, zero + n_used, zero + steps, zero)
 
 
-def _next_draft(query: Query, columns: ComparisonArrays, draft: _Draft, dtype: np.dtype) -> _Draft:
+def _next_draft(
+    step: Callable[..., Array], query: Query, columns: ComparisonArrays, draft: _Draft
+) -> _Draft:
     """Take a few waiting queries, all of one kind, a stage further."""
-    point = draft.state.real
+    point, dtype = draft.state.real, draft.state.real.dtype
 
     def by_sweep() -> _Draft:
-        state = sweeps.next_step(_fold(query, dtype), columns, point)
+        state = step(_fold(query, dtype), columns, point)
         return draft._replace(state=state, iterations=draft.iterations + 1)
 
     def by_newton() -> _Draft:
@@ -139,5 +143,4 @@ def _waiting(draft: _Draft) -> tuple[Array, Array]:
 
 
 def _may_settle(draft: _Draft) -> Array:
-    needs_newton = jnp.isnan(draft.state.real) | (draft.iterations >= _MOST_STEPS)
-    return jnp.isnan(draft.state.imag) & ~needs_newton
+    return series.goes_on(draft.state) & (draft.iterations < series.MOST_STEPS)

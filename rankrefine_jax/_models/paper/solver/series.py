@@ -19,6 +19,7 @@ from jax import Array, lax
 from rankrefine_jax._models.paper.solver.tally import Totals
 from rankrefine_jax._numerics.fusion import inline
 
+MOST_STEPS = 10
 _ORDER = 6
 # What the series and rounding may each add to the error, in posterior standard deviations, by the
 # size of a float. The relative error of the std may be ten times as much.
@@ -92,6 +93,11 @@ def step(
     is_uncompared = (totals.n_used == 0) & ~jnp.isnan(folded.mean)
     std = jnp.where(is_uncompared, folded.std, jnp.where(is_mode, std, jnp.nan))
     return lax.complex(jnp.where(is_uncompared, folded.mean, value), std)
+
+
+def goes_on(state: Array) -> Array:
+    """Whether a `step` asks for another. A NaN point is left to a solver that can say why."""
+    return jnp.isnan(state.imag) & ~jnp.isnan(state.real)
 
 
 def _polynomial(coefficients: Sequence[Any], x: Array) -> Array:
