@@ -37,7 +37,7 @@ class Linked(NamedTuple):
 
     arrays: Arrays
     graph: Graph
-    members: Array
+    members: Any
 
 
 class Solved(NamedTuple):
@@ -72,7 +72,10 @@ class Settled(NamedTuple):
 
     def finished(self, progress: Progress | None = None) -> Outcome:
         """`progress` is told how many of the items are done."""
-        return Outcome(*itemwise.in_blocks(self.task, progress), *self[1:])
+        return self.with_items(*itemwise.in_blocks(self.task, progress))
+
+    def with_items(self, posterior: Posterior, perception: Perception) -> Outcome:
+        return Outcome(posterior, perception, *self[1:])
 
 
 def fit_arrays(
@@ -208,8 +211,8 @@ def _settle(calibration: Calibration, linked: Linked) -> tuple[Settled, Messages
 
 @jax.jit
 def _outcome(calibration: Calibration, linked: Linked) -> Outcome:
-    task, *findings = _settle(calibration, linked)[0]
-    return Outcome(*itemwise.at_once(task), *findings)
+    settled, _ = _settle(calibration, linked)
+    return settled.with_items(*itemwise.at_once(settled.task))
 
 
 def _sweeps(model: Model, linked: Linked) -> Array:

@@ -50,6 +50,7 @@ def first_steps(
 
 def next_step(folded: Folded, columns: ComparisonArrays, point: Array) -> Array:
     """For gathered queries. It rounds as the block's steps do, so no query affects another."""
+    folded = jax.tree.map(fusion.stored, folded)  # Or its arithmetic is merged with the step's.
     block = Block(point.shape, 0, len(point))
     totals, flags = tally.of_few(block, columns, point.dtype)
     return _step(folded, totals, _columns(folded, block, columns, flags), point)
