@@ -41,9 +41,9 @@ def check_infer():
     alone = rr.infer(values, left, right, outcomes)
     mesh = jax.make_mesh((DEVICES,), ("pairs",))
     shards = jax.device_put(outcomes, NamedSharding(mesh, PartitionSpec("pairs")))
-    with mock.patch.object(whole, "settle", wraps=whole.settle) as settle:
+    with mock.patch.object(whole, "propagate", wraps=whole.propagate) as propagate:
         shared = rr.infer(values, left, right, shards, calibration=alone.calibration)
-    answers = whole.settle(*settle.call_args.args)[1].answers.shift
+    answers = whole.propagate(*propagate.call_args.args)[1].messages.answers.shift
     assert answers.sharding.shard_shape(answers.shape) == (len(answers) // DEVICES,)
     distance = np.abs(np.asarray(shared.posterior.median) - np.asarray(alone.posterior.median))
     assert (distance <= 0.01 * np.asarray(alone.posterior.std)).all()

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import rankrefine_jax as rr
+from rankrefine_jax._data.progress import reporting_to
 from tests.world import COLUMNS, World, flip, opinion
 
 WORLD = World.normal()
@@ -251,3 +252,15 @@ def test_degenerate_references_give_a_warned_result(values):
     result, said = world.refine(world.ask(flip(1.0)), (queries, references.select("id", "value")))
     np.testing.assert_allclose(result["refined"], result["prediction"], atol=1.0)
     assert "too little" in said
+
+
+@pytest.mark.slow
+def test_progress_rises_to_its_end_while_the_items_are_solved():
+    world, reports = World.normal(queries=1100), []
+    with reporting_to(lambda done, total: reports.append(done / total)):
+        result, _ = world.refine(world.ask(flip(0.8)))
+    solving = reports[reports.index(0) :]  # The tables are read first.
+    assert solving == sorted(set(solving))
+    assert len(solving) > 5
+    assert solving[-1] == 1
+    assert (result["lower"] < result["upper"]).all()

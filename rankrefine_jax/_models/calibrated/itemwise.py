@@ -61,8 +61,10 @@ def at_once(task: Task) -> tuple[Posterior, Perception]:
     return lax.map(lambda x: one(*x), (task.rows, table), batch_size=ITEMS_AT_ONCE)
 
 
-def in_blocks(task: Task, progress: Progress | None = None) -> tuple[Posterior, Perception]:
-    """The same as `at_once`, as NumPy's arrays."""
+def in_blocks(
+    task: Task, items: int | None = None, progress: Progress | None = None
+) -> tuple[Posterior, Perception]:
+    """The same as `at_once`, as NumPy's arrays. Past so many `items`, padding may be left at 0."""
     with compiling.Ahead() as ahead:
         shapes, *compiled = compile_blocks(ahead, task)
     add_bouts, posteriors = (x.result() for x in compiled)
@@ -79,14 +81,14 @@ def in_blocks(task: Task, progress: Progress | None = None) -> tuple[Posterior, 
             table = add_bouts(p, window, table, chunk)
         return posteriors(warp, wide_share, block, table)
 
-    starts = range(0, n, ITEMS_AT_ONCE)
+    starts = range(0, items or n, ITEMS_AT_ONCE)
     blocks = chain(map(begin, starts, _by_block(bouts, n)), [None])
-    results = jax.tree.map(lambda x: np.empty((n, *x.shape[1:]), x.dtype), shapes)
+    results = jax.tree.map(lambda x: np.zeros((n, *x.shape[1:]), x.dtype), shapes)
     # Each block is begun before the last is stored, so that XLA never waits for Python.
     for start, (found, _) in zip(starts, pairwise(blocks), strict=True):
         jax.tree.map(np.copyto, _part(results, start, ITEMS_AT_ONCE), found)
         if progress:
-            progress(start + ITEMS_AT_ONCE, n)
+            progress(start + ITEMS_AT_ONCE, starts[-1] + ITEMS_AT_ONCE)
     return results
 
 
@@ -111,6 +113,7 @@ def _by_block(bouts: Bouts, items: int) -> Iterator[list[Bouts]]:
     block = block.astype(np.min_scalar_type(blocks))  # Narrow integers sort in linear time.
     ends = np.bincount(block, minlength=blocks)[:blocks].cumsum()
     order = np.argsort(block, kind="stable").astype(np.int32)
+    del block
     for own in np.split(order, ends)[:blocks]:
         padded = np.pad(own, (0, -len(own) % BOUTS_AT_ONCE))
         taken = jax.tree.map(itemgetter(padded), bouts)

@@ -27,14 +27,13 @@ def left_out(calibration: Calibration, arrays: Arrays, hears: np.ndarray) -> Pos
 
     `hears`, of shape `(2, answers)`, says whether each counts for its left item, and for its right.
     """
-    linked, messages = whole.link(arrays, calibration), whole.settle(arrays, calibration)[1]
+    linked, (messages, _, _) = whole.propagate(arrays, calibration)
     return itemwise.in_blocks(compiling.in_haste(_task)(calibration, linked, messages, hears))[0]
 
 
 def _task(calibration: Calibration, linked: whole.Linked, messages: Messages, hears: Array) -> Task:
-    model = whole.in_dtype(calibration.model, linked.arrays.items.values.dtype)
-    p, problem = model.parameters, whole.evidence_of(model, linked)
-    graph, (design, labels) = linked.graph, problem.at(p)
+    model, problem, design, labels, _ = whole.pose(calibration, linked)
+    p, graph = model.parameters, linked.graph
     slots, n = len(model.standards.groups) + 1, len(design.offset)
     _, (_, prior) = regress(design, problem.features.slot, slots, messages)
 
@@ -47,14 +46,12 @@ def _task(calibration: Calibration, linked: whole.Linked, messages: Messages, he
     def extended(column: Array) -> Array:
         return jnp.pad(column, (0, len(held.var)), mode="edge")
 
-    perceived = solving.perceive(
-        p,
-        jax.tree.map(jnp.append, prior, stand_ins),
-        jax.tree.map(extended, labels._replace(is_known=jnp.zeros(n, bool))),
-        design.noise._replace(var=extended(design.noise.var)),
-        _against_stand_ins(graph, n, jnp.where(graph.first_is_left[None], hears, hears[::-1])),
-        jnp.tile(problem.outcomes, 2),
-    )
+    priors, outcomes = jax.tree.map(jnp.append, prior, stand_ins), jnp.tile(problem.outcomes, 2)
+    unlabelled = jax.tree.map(extended, labels._replace(is_known=jnp.zeros(n, bool)))
+    noise = design.noise._replace(var=extended(design.noise.var))
+    graph = _against_stand_ins(graph, n, jnp.where(graph.first_is_left[None], hears, hears[::-1]))
+    afresh = solving.propagate(p, priors, unlabelled, noise, graph, outcomes).messages
+    perceived = solving.perceive(p, priors, graph, outcomes, afresh)
     window, several = jax.tree.map(lambda x: x[:n], perceived[:2])
     unknown, none = jnp.full_like(design.offset, jnp.nan), jnp.zeros(n, jnp.int32)
     rows = Rows(

@@ -174,8 +174,8 @@ def single_of(
 def solve_single(single: Single | FirstSingle, is_valid: Array) -> Posterior:
     nodes, cdf, said, is_highest, is_lowest = single.marginal()
     used = single.met.weights > 0
-    met, wins, losses = (jnp.sum(used & x) for x in (used, said > 0, said < 0))
-    status = sweep_status(met, wins, losses, jnp.any(used & is_highest), jnp.any(used & is_lowest))
+    met, marks = jnp.sum(used), (said <= 0, said >= 0, is_highest, is_lowest)
+    status = sweep_status(met, *(jnp.any(used & mark) for mark in marks))
     return summarised(nodes, cdf, jnp.where(is_valid, status, Status.INVALID_INPUT.value), met)
 
 

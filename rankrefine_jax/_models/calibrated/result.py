@@ -83,10 +83,13 @@ def summarised(nodes: Array, cdf: Array, status: Array, count: Array) -> Posteri
     return Posterior(median, mean, std, status, count.astype(jnp.int32), nodes, cdf)
 
 
-def sweep_status(met: Array, wins: Array, losses: Array, highest: Array, lowest: Array) -> Array:
-    """Flag a clean sweep of the references met, if it is long or reaches one of the outer ones."""
-    above = (wins == met) & ((met >= _LONG_SWEEP) | highest)
-    below = (losses == met) & ((met >= _LONG_SWEEP) | lowest)
+def sweep_status(met: Array, no_win: Array, no_loss: Array, highest: Array, lowest: Array) -> Array:
+    """Flag a clean sweep of the references met, if it is long or reaches one of the outer ones.
+
+    The last four say whether any of those comparisons was no win, was no loss, and so on.
+    """
+    above = ~no_win & ((met >= _LONG_SWEEP) | highest)
+    below = ~no_loss & ((met >= _LONG_SWEEP) | lowest)
     status = jnp.where(below, Status.BELOW_REFERENCES.value, Status.OK.value)
     return jnp.where(above, Status.ABOVE_REFERENCES.value, status)
 

@@ -21,6 +21,7 @@ from rankrefine_jax._models.calibrated.inference.dependence import Shared, share
 from rankrefine_jax._models.calibrated.inference.fitting import Evidence, Model
 from rankrefine_jax._models.calibrated.inference.propagation import Graph, Joint, Messages
 from rankrefine_jax._models.calibrated.inference.regression import prior_of
+from rankrefine_jax._models.calibrated.inference.solving import Perceived, Propagated
 from rankrefine_jax._models.calibrated.itemwise import Progress, Rows, Task
 from rankrefine_jax._models.calibrated.model.features import ItemArrays, features_of
 from rankrefine_jax._models.calibrated.model.items import Design, Labels
@@ -40,14 +41,23 @@ class Linked(NamedTuple):
     members: Any
 
 
-class Solved(NamedTuple):
-    """Every stage of the solution, for all the items."""
+class Posed(NamedTuple):
+    """A study under a calibration, before any answer is heard."""
 
+    model: Model
     problem: Evidence
     design: Design
     labels: Labels
     prior: Joint
-    perceived: solving.Perceived
+
+    def propagate(self) -> Propagated:
+        p, problem = self.model.parameters, self.problem
+        given = self.prior, self.labels, self.design.noise, problem.graph, problem.outcomes
+        return solving.propagate(p, *given)
+
+    def perceive(self, messages: Messages) -> Perceived:
+        p, problem = self.model.parameters, self.problem
+        return solving.perceive(p, self.prior, problem.graph, problem.outcomes, messages)
 
 
 class Outcome(NamedTuple):
@@ -70,9 +80,9 @@ class Settled(NamedTuple):
     shared: Shared
     beliefs: Beliefs
 
-    def finished(self, progress: Progress | None = None) -> Outcome:
-        """`progress` is told how many of the items are done."""
-        return self.with_items(*itemwise.in_blocks(self.task, progress))
+    def finished(self, items: int | None = None, progress: Progress | None = None) -> Outcome:
+        """`items` counts those before the padding, and `progress` is told how many are done."""
+        return self.with_items(*itemwise.in_blocks(self.task, items, progress))
 
     def with_items(self, posterior: Posterior, perception: Perception) -> Outcome:
         return Outcome(posterior, perception, *self[1:])
@@ -95,7 +105,8 @@ def fit_arrays(
         if then_solve:
             graph = itemwise.resized(given[2].graph, len(arrays.answers.left))
             linked = Linked(arrays, graph._replace(voices=given[2].graph.voices), given[2].members)
-            (settled, _), _ = ahead.compile(_settle, calibration, linked)
+            propagated, _ = ahead.compile(_propagate, calibration, linked)
+            settled, _ = ahead.compile(_settle, calibration, linked, propagated)
             itemwise.compile_blocks(ahead, settled.task)
         return compiled.result()(given)
 
@@ -103,15 +114,22 @@ def fit_arrays(
 def solve_arrays(arrays: Arrays, calibration: Calibration, devices: Any = ()) -> Outcome:
     if is_traced((arrays, calibration)):
         return _outcome(calibration, link(arrays, calibration))
-    return settle(arrays, calibration, devices)[0].finished()
+    return settle(arrays, calibration, devices).finished()
 
 
-def settle(arrays: Arrays, calibration: Calibration, devices: Any = ()) -> tuple[Settled, Messages]:
+def settle(arrays: Arrays, calibration: Calibration, devices: Any = ()) -> Settled:
+    """Two programs, since one would hold the second's arrays through all the sweeps."""
+    return compiling.in_haste(_settle)(calibration, *propagate(arrays, calibration, devices))
+
+
+def propagate(
+    arrays: Arrays, calibration: Calibration, devices: Any = ()
+) -> tuple[Linked, Propagated]:
     """Outside any transformation. Several `devices` share the answers and the pairs."""
     linked = link(arrays, calibration)
     # Rebinding the name frees the graph's first copy before the sweeps need the memory.
     linked = _sharded(linked, devices) if len(devices) > 1 else jax.device_put(linked)
-    return compiling.in_haste(_settle)(calibration, linked)
+    return linked, compiling.in_haste(_propagate)(calibration, linked)
 
 
 def link(arrays: Arrays, calibration: Calibration) -> Linked:
@@ -120,21 +138,16 @@ def link(arrays: Arrays, calibration: Calibration) -> Linked:
     return Linked(arrays, graph, on_host(columns.members_of, dtype, arrays.items.groups))
 
 
-def evidence_of(model: Model, linked: Linked) -> Evidence:
+def pose(calibration: Calibration, linked: Linked) -> Posed:
     (items, answers, *_), graph, members = linked
+    model = in_dtype(calibration.model, items.values.dtype)
     features = features_of(items, model.standards, members)
     outcomes = graph.oriented(answers.outcomes)
-    return Evidence(
+    problem = Evidence(
         items.values, items.censored, features, graph, outcomes, model.scale, model.standards
     )
-
-
-def solve(model: Model, linked: Linked) -> Solved:
-    problem, p = evidence_of(model, linked), model.parameters
-    design, labels = problem.at(p)
-    prior = prior_of(design, problem.features.slot, model.effects)
-    perceived = solving.perceive(p, prior, labels, design.noise, linked.graph, problem.outcomes)
-    return Solved(problem, design, labels, prior, perceived)
+    design, labels = problem.at(model.parameters)
+    return Posed(model, problem, design, labels, prior_of(design, features.slot, model.effects))
 
 
 def in_dtype(model: Any, dtype: np.dtype) -> Any:
@@ -179,11 +192,15 @@ def _fit(given: tuple[ItemArrays, Array, Survey]) -> tuple[Calibration, Array]:
     return Calibration(status, findings, survey.panel, model), steps
 
 
-def _settle(calibration: Calibration, linked: Linked) -> tuple[Settled, Messages]:
+def _propagate(calibration: Calibration, linked: Linked) -> Propagated:
+    return pose(calibration, linked).propagate()
+
+
+def _settle(calibration: Calibration, linked: Linked, propagated: Propagated) -> Settled:
     items, answers, is_sound, is_valid = linked.arrays
-    model = in_dtype(calibration.model, items.values.dtype)
-    problem, design, labels, prior, perceived = solve(model, linked)
-    window, several, bouts, messages, sweeps, has_settled = perceived
+    messages, sweeps, has_settled = propagated
+    model, problem, design, labels, prior = posed = pose(calibration, linked)
+    window, several, bouts = posed.perceive(messages)
 
     overall = jnp.where(has_settled, Status.OK.value, Status.UNSETTLED.value)
     overall = jnp.where(calibration.status > 0, calibration.status, overall)
@@ -199,19 +216,18 @@ def _settle(calibration: Calibration, linked: Linked) -> tuple[Settled, Messages
     rows = Rows(prior, design.noise.var, design.offset, window, several, *items[:2], status, count)
     bouts = bouts.only_of(~labels.is_known | (items.censored != 0))
     p = model.parameters
-    settled = Settled(
+    return Settled(
         Task(p, Warp.of(model.scale, p), design.noise.wide_share, rows, bouts),
         overall,
         sweeps,
         shared_of(model, problem.features, design, prior, messages.heard),
-        beliefs_of(design, prior, perceived),
+        beliefs_of(design, prior, window, messages),
     )
-    return settled, messages
 
 
 @jax.jit
 def _outcome(calibration: Calibration, linked: Linked) -> Outcome:
-    settled, _ = _settle(calibration, linked)
+    settled = _settle(calibration, linked, _propagate(calibration, linked))
     return settled.with_items(*itemwise.at_once(settled.task))
 
 
@@ -221,9 +237,8 @@ def _sweeps(model: Model, linked: Linked) -> Array:
     theirs = items.values[own[::-1]]
     said = (answers.outcomes - 0.5) * directions(model.parameters)[graph.judge]
     said = jnp.stack([said, -said])
-    marks = [jnp.isfinite(theirs), said > 0, said < 0]
-    marks += [theirs >= model.scale.knots[-2], theirs <= model.scale.knots[1]]
-    counted = jnp.stack(marks, axis=-1) & (marks[0] & answers.is_used[None])[..., None]
-    tally = jnp.zeros((len(items.values), 5), jnp.int32).at[own].add(counted.astype(jnp.int32))
-    met, wins, losses, highest, lowest = tally.T
-    return sweep_status(met, wins, losses, highest > 0, lowest > 0)
+    is_met = jnp.isfinite(theirs) & answers.is_used[None]
+    met = jnp.zeros(len(items.values), jnp.int32).at[own].add(is_met.astype(jnp.int32))
+    marks = said <= 0, said >= 0, theirs >= model.scale.knots[-2], theirs <= model.scale.knots[1]
+    seen = jnp.stack(marks, axis=-1) & is_met[..., None]
+    return sweep_status(met, *jnp.zeros((len(met), len(marks)), bool).at[own].max(seen).T)

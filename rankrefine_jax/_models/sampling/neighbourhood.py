@@ -40,10 +40,10 @@ def check_items(
     model = whole.in_dtype(calibration.model, arrays.items.values.dtype)
     p, graph = jax.tree.map(jnp.asarray, model.parameters), linked.graph
     is_near = np.isin(graph.ends, chosen).any(axis=0)
-    solved, before, quantiles = jax.device_get(_surroundings(model, linked, is_near))
+    posed, before, quantiles = jax.device_get(_surroundings(calibration, linked, is_near))
     members, graph, answers = _neighbourhood(graph, is_near, chosen)
     before, quantiles = Normal(*(x[members] for x in before)), quantiles[members]
-    outcomes = solved.problem.outcomes[answers]
+    outcomes = posed.problem.outcomes[answers]
 
     def to_perception(z: Array) -> tuple[Array, Array]:
         return jax.vmap(lambda own, at: transport.from_normal(own)(at))(quantiles, z)
@@ -58,8 +58,8 @@ def check_items(
 
     @jax.jit
     def judged(key: Array, z: Array, diverged: Array) -> Check:
-        prior, offset = jax.tree.map(lambda x: x[chosen], (solved.prior, solved.design.offset))
-        noise = solved.design.noise._replace(var=solved.design.noise.var[chosen])
+        prior, offset = jax.tree.map(lambda x: x[chosen], (posed.prior, posed.design.offset))
+        noise = posed.design.noise._replace(var=posed.design.noise.var[chosen])
         slope, variances = marginals.given_perception(prior, noise)
         noise = noise._replace(var=jnp.sum(variances * noise.shares[:, None], axis=0))
         warp, places = (
@@ -111,11 +111,12 @@ def check_items(
 
 @jax.jit
 def _surroundings(
-    model: whole.Model, linked: whole.Linked, is_near: Array
-) -> tuple[whole.Solved, Normal, Array]:
+    calibration: Calibration, linked: whole.Linked, is_near: Array
+) -> tuple[whole.Posed, Normal, Array]:
     """Each perception given all but the near pairs, and its rough quantiles given them too."""
-    solved = whole.solve(model, linked)
-    prior, (window, several, bouts, messages, *_) = solved.prior, solved.perceived
+    posed = whole.pose(calibration, linked)
+    model, prior, messages = posed.model, posed.prior, posed.propagate().messages
+    window, several, bouts = posed.perceive(messages)
     table = solving.of_several(window, several) + solving.of_bouts(model.parameters, window, bouts)
     far = Site(*(jnp.where(is_near[None], 0, x) for x in messages.ends))
     voiced = propagation.by_voice(far, linked.graph, len(table))
@@ -133,7 +134,7 @@ def _surroundings(
     )
     quantiles = jax.vmap(on_grid)(prior.perception, window, table)
     before = measured.times(Site(*(x.sum(axis=1) for x in voiced)))
-    return solved, before, jnp.where(solved.labels.is_known[:, None], normal, quantiles)
+    return posed, before, jnp.where(posed.labels.is_known[:, None], normal, quantiles)
 
 
 def _neighbourhood(

@@ -154,9 +154,9 @@ def solve(
     if fit.is_version_1:
         return SolvedStudy(fit, study, version1.posteriors(fit, study))
     arrays, n = jax.device_put(arrays or fit.arrays(study)), study.n_queries + study.n_references
-    settled, groups = whole.settle(arrays, fit.calibration)[0], np.asarray(arrays.items.groups)[:n]
+    settled, groups = whole.settle(arrays, fit.calibration), np.asarray(arrays.items.groups)[:n]
     del arrays  # The posteriors of a large study need the room.
-    outcome = settled.finished(progress)
+    outcome = settled.finished(n, progress)
     return SolvedStudy(
         fit, study, jax.tree.map(lambda x: x[:n], outcome.posterior), outcome, groups
     )

@@ -9,8 +9,7 @@ from jax.scipy.special import ndtr
 
 from rankrefine_jax._models.calibrated.inference.fitting import Model
 from rankrefine_jax._models.calibrated.inference.marginals import Window
-from rankrefine_jax._models.calibrated.inference.propagation import Joint
-from rankrefine_jax._models.calibrated.inference.solving import Perceived
+from rankrefine_jax._models.calibrated.inference.propagation import Joint, Messages
 from rankrefine_jax._models.calibrated.model.items import Design
 from rankrefine_jax._models.calibrated.model.judges import curves
 from rankrefine_jax._models.calibrated.model.warp import Warp
@@ -42,11 +41,11 @@ class Beliefs(NamedTuple):
     unseen: Array  # the variance that no answer can remove
 
 
-def beliefs_of(design: Design, prior: Joint, perceived: Perceived) -> Beliefs:
-    messages, slope = perceived.messages, prior.covariance / prior.perception.var
+def beliefs_of(design: Design, prior: Joint, window: Window, messages: Messages) -> Beliefs:
+    slope = prior.covariance / prior.perception.var
     return Beliefs(
         prior.perception_given(messages.labels).times(messages.heard),
-        perceived.window,
+        window,
         design.offset + prior.signal.mean - slope * prior.perception.mean,
         slope,
         jnp.maximum(prior.signal.var - slope * prior.covariance, 0) + design.noise.var,

@@ -42,35 +42,38 @@ class Perceived(NamedTuple):
     window: Window
     several: Site  # on the distance from the window's centre
     bouts: Bouts
+
+
+class Propagated(NamedTuple):
     messages: Messages
     sweeps: Array
     has_settled: Array
 
 
-def perceive(
+def propagate(
     p: Parameters, prior: Joint, labels: Labels, noise: Noise, graph: Graph, outcomes: Array
-) -> Perceived:
+) -> Propagated:
     given = p, prior, labels, labels.trust(prior.signal, noise), noise, graph, outcomes
     tolerance = 5e-4 if outcomes.dtype == jnp.float32 else 1e-8
     start = Messages.silent(noise.var, graph)
-    messages, sweeps, has_settled = fixed_point(
-        _sweep, _distance, tolerance, MAX_SWEEPS, given, start
-    )
+    return Propagated(*fixed_point(_sweep, _distance, tolerance, MAX_SWEEPS, given, start))
+
+
+def perceive(
+    p: Parameters, prior: Joint, graph: Graph, outcomes: Array, messages: Messages
+) -> Perceived:
     cavities = propagation.cavities(p, prior, graph, messages).ends
     belief = prior.perception.times(messages.heard)
 
     several = Site(*(jnp.where(graph.is_single, 0, x) for x in messages.answers))
     ends = propagation.to_ends(p, propagation.by_pair(several, graph), cavities)
-    voiced = propagation.by_voice(ends, graph, len(noise.var))
+    voiced = propagation.by_voice(ends, graph, len(belief.var))
     voiced = voiced.blurred(propagation.opinion_variances(p, graph))
     precision, shift = Site(*(x.sum(axis=1) for x in voiced)).at_least(0.0, belief.mean)
     return Perceived(
         Window.around(belief, prior.perception),
         Site(precision, shift - precision * belief.mean),
         _bouts(p, graph, outcomes, cavities),
-        messages,
-        sweeps,
-        has_settled,
     )
 
 
@@ -107,7 +110,7 @@ def add_bouts(p: Parameters, window: Window, table: Array, bouts: Bouts) -> Arra
 def _bouts(p: Parameters, graph: Graph, outcomes: Array, cavities: Normal) -> Bouts:
     """They are the largest arrays of a large study, hence the narrow integers."""
     side = jnp.stack([graph.side, -graph.side]).astype(jnp.int8)
-    opponent = Normal(*(x[::-1, graph.pair] for x in cavities))
+    opponent = Normal(*(x[::-1][:, graph.pair] for x in cavities))
     both = Bouts(
         graph.ends[:, graph.pair],
         side,
