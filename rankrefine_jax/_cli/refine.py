@@ -70,10 +70,8 @@ def run(
     from rankrefine_jax._cli.files import paths_among, read_inputs, write_output
     from rankrefine_jax._cli.results import result_table, solution_of
     from rankrefine_jax._plots.subject import Subject
-    from rankrefine_jax._workflows.calibrated.report import assess
     from rankrefine_jax._workflows.gathering import study_of
     from rankrefine_jax._workflows.page.request import check_page, request_of
-    from rankrefine_jax._workflows.page.writing import write_page
 
     if description and not report:
         raise InputError("--description applies to a page. Name one with --report, as page.html.")
@@ -133,6 +131,9 @@ def run(
         table, columns = result_table(inputs, subject.study, fitted, output, means_by, solution)
     write_output(table, output)
     if report and solution:
+        from rankrefine_jax._workflows.calibrated.report import assess
+        from rankrefine_jax._workflows.page.writing import write_page
+
         with progress_bar("Reporting"):
             write_page(report, inputs, solution, assess(solution, level), request, noted)
     if plots:

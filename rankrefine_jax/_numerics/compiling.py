@@ -34,7 +34,7 @@ class Ahead(ThreadPoolExecutor):
     """Compiles on other threads while this one traces the next function. Leaving it waits."""
 
     def __init__(self) -> None:
-        super().__init__(max_workers=2)
+        super().__init__(max_workers=3)
 
     def compile(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any, Future]:
         """The shapes of `in_haste(function)(*arguments)`, and the compiled function to come."""

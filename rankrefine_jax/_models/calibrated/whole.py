@@ -102,13 +102,14 @@ def fit_arrays(
 
     with compiling.Ahead() as ahead:
         (calibration, _), compiled = ahead.compile(_fit, given)
+        fitted = ahead.submit(lambda given: compiled.result()(given), jax.device_put(given))
         if then_solve:
             graph = itemwise.resized(given[2].graph, len(arrays.answers.left))
             linked = Linked(arrays, graph._replace(voices=given[2].graph.voices), given[2].members)
             propagated, _ = ahead.compile(_propagate, calibration, linked)
             settled, _ = ahead.compile(_settle, calibration, linked, propagated)
             itemwise.compile_blocks(ahead, settled.task)
-        return compiled.result()(given)
+        return fitted.result()
 
 
 def solve_arrays(arrays: Arrays, calibration: Calibration, devices: Any = ()) -> Outcome:
