@@ -26,7 +26,7 @@ lowest: $(LOWEST)/.installed
 	XLA_FLAGS=--xla_backend_optimization_level=1 $(LOWEST)/bin/pytest -q \
 		tests/release tests/data tests/judges tests/cli tests/test_package.py \
 		"tests/test_docs.py::test_the_examples_run[README.md]" rankrefine_jax/_models/paper \
-		tests/numerics/test_plumbing.py \
+		tests/numerics/test_plumbing.py tests/numerics/test_traces.py \
 		tests/models/paper/test_refine.py::test_one_step_settles_nearly_all_ordinary_queries
 
 # `make notebooks SAVE=1` also writes the outputs into them.

@@ -1,6 +1,7 @@
 """The `rankrefine` command. Each subcommand is a module, which imports what it needs when run."""
 
 import gc
+import os
 import warnings
 from pathlib import Path
 from typing import Annotated
@@ -51,6 +52,8 @@ def _keep_compilations() -> None:
         folder = platformdirs.user_cache_dir("rankrefine")
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_compilation_cache_max_size", _MOST_CACHED_BYTES)
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     compiled = jax.config.values["jax_compilation_cache_dir"]
     if jax.config.values["jax_enable_compilation_cache"] and compiled and "://" not in compiled:
         traces.keep_in(Path(compiled) / "traces")

@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 
 def is_traced(tree: Any) -> bool:
     """Whether a transformation is at work, on these arrays or around them."""
-    leaves = [*jax.tree.leaves(tree), lax.stop_gradient(jnp.int32(0)) + 0]
+    leaves = [*jax.tree.leaves(tree), jax.device_put(np.int32(0))]
     return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
 
 

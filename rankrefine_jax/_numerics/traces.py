@@ -42,6 +42,12 @@ def remembered(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def as_returned(shapes: Any) -> Any:
+    """A kept trace's results are committed to their device, and `jit` compiles apart for such."""
+    placed = None if _folder is None else jax.sharding.SingleDeviceSharding(jax.devices()[0])
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=placed), shapes)
+
+
 def _trace(function: Callable[..., Any], structure: Any, types: list[Any]) -> tuple[Any, Any]:
     """The program from leaves to leaves, and the structure of its results."""
     structures = []

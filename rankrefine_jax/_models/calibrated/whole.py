@@ -28,7 +28,7 @@ from rankrefine_jax._models.calibrated.model.items import Design, Labels
 from rankrefine_jax._models.calibrated.model.judges import directions
 from rankrefine_jax._models.calibrated.model.warp import Warp
 from rankrefine_jax._models.calibrated.result import Posterior, sweep_status
-from rankrefine_jax._numerics import compiling
+from rankrefine_jax._numerics import compiling, traces
 from rankrefine_jax._numerics.host import is_traced, on_host
 from rankrefine_jax._numerics.status import Status
 
@@ -106,7 +106,7 @@ def fit_arrays(
         if then_solve:
             graph = itemwise.resized(given[2].graph, len(arrays.answers.left))
             linked = Linked(arrays, graph._replace(voices=given[2].graph.voices), given[2].members)
-            propagated, _ = ahead.compile(_propagate, calibration, linked)
+            propagated = traces.as_returned(ahead.compile(_propagate, calibration, linked)[0])
             settled, _ = ahead.compile(_settle, calibration, linked, propagated)
             itemwise.compile_blocks(ahead, settled.task)
         return fitted.result()

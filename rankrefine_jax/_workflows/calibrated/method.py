@@ -46,7 +46,7 @@ def solved(study: Study, calibration: object) -> SolvedStudy:
     solution = solve(fit, study, progress=lambda done, n: report_progress(n + done, 2 * n))
     _warn_of_blunders(solution)
     _warn_of_shift(solution)
-    if solution.outcome and solution.outcome.status != solution.fit.calibration.status:
+    if solution.outcome and int(solution.outcome.status) != solution.fit.calibration.status:
         warn(Status(int(solution.outcome.status)).message)
     return solution
 
