@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax import export
 
 _MOST_KEPT = 200  # each takes up to 200 KB
 _folder: Path | None = None
@@ -37,7 +38,7 @@ def remembered(function: Callable[..., Any]) -> Callable[..., Any]:
         except (OSError, zlib.error):  # The checksum finds a file that is damaged or half written.
             program, results = _trace(function, structure, types)
             _store(path, zlib.compress(pickle.dumps((program, results)), 1))
-        return results.unflatten(jax.export.deserialize(program).call(*leaves))
+        return results.unflatten(export.deserialize(program).call(*leaves))
 
     return call
 
@@ -57,7 +58,7 @@ def _trace(function: Callable[..., Any], structure: Any, types: list[Any]) -> tu
         structures.append(of_results)
         return results
 
-    return jax.export.export(jax.jit(flat))(*types).serialize(), structures[0]
+    return export.export(jax.jit(flat))(*types).serialize(), structures[0]
 
 
 def _store(path: Path, content: bytes) -> None:
