@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 
 REFERENCES, PER_QUERY, ACCURACY = 50, 30, 0.8
+ROUNDS = 3
 ROLES = ("predictions", "references", "comparisons")
 
 
@@ -56,6 +57,29 @@ def measure(script: str, *arguments: str) -> tuple[float, float]:
     return time.perf_counter() - start, peak_bytes / 1e9
 
 
+def one_round(method: str, items: int) -> list[tuple[float, ...]]:
+    """The imports alone, a first run with an empty cache, and a later run on other data."""
+    runs: list[tuple[float, ...]] = [measure("import jax, polars")]
+    # A child's peak memory includes its parent's, so this process has to stay small.
+    with (
+        tempfile.TemporaryDirectory() as name,
+        multiprocessing.get_context("spawn").Pool(1) as pool,
+    ):
+        folder = Path(name)
+        command = (
+            "from rankrefine_jax._cli import main; main()",
+            "refine",
+            f"--method={method}",
+            f"--output={folder / 'result.parquet'}",
+            *(f"--{role}={folder / role}.parquet" for role in ROLES),
+        )
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "compiled")
+        for size in (items, items * 97 // 100):
+            pool.apply(write_files, (folder, size - REFERENCES))
+            runs.append((*measure(*command), size, *pool.apply(score, (folder,))))
+    return runs
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--method", default="calibrated")
@@ -64,27 +88,15 @@ def main() -> None:
 
     rows = []
     for items in arguments.items:
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            imports = min(measure("import jax, polars")[0] for _ in range(3))
-            command = (
-                "from rankrefine_jax._cli import main; main()",
-                "refine",
-                f"--method={arguments.method}",
-                f"--output={folder / 'result.parquet'}",
-                *(f"--{role}={folder / role}.parquet" for role in ROLES),
+        rounds = [one_round(arguments.method, items) for _ in range(ROUNDS)]
+        (imports, _), *fastest = map(min, zip(*rounds, strict=True))
+        for run, (seconds, gigabytes, size, beta, coverage) in zip(
+            ("first", "later"), fastest, strict=True
+        ):
+            rows.append(
+                f"| {run} | {size:,} | {seconds:.1f} | {seconds / imports:.1f} "
+                f"| {gigabytes:.1f} | {beta:.2f} | {coverage:.2f} |"
             )
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "compiled")
-            for run, size in {"first": items, "later": items * 97 // 100}.items():
-                # A child's peak memory includes its parent's, so this process has to stay small.
-                with multiprocessing.get_context("spawn").Pool(1) as pool:
-                    pool.apply(write_files, (folder, size - REFERENCES))
-                    seconds, gigabytes = measure(*command)
-                    beta, coverage = pool.apply(score, (folder,))
-                rows.append(
-                    f"| {run} | {size:,} | {seconds:.1f} | {seconds / imports:.1f} "
-                    f"| {gigabytes:.1f} | {beta:.2f} | {coverage:.2f} |"
-                )
     header = "| run | items | seconds | time over the imports' | peak GB | beta | coverage |"
     print(header, "|---" + "|--:" * 6 + "|", *rows, sep="\n")
 
