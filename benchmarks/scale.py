@@ -19,7 +19,6 @@ from benchmarks.calibrated import stack
 from benchmarks.calibrated.scoring import markdown
 
 REFERENCES, PAIRS_AN_ITEM = 100, 10
-_MOST_RUN_TWICE = 100_000
 
 
 def simulated(n: int) -> tuple[pl.DataFrame, pl.DataFrame, np.ndarray]:
@@ -40,13 +39,13 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 
 def measure(n: int) -> dict[str, object]:
-    """A very large study runs once, so its time includes compiling."""
+    """The peak memory is the first run's, and the time the second's, which compiles nothing."""
     items, pairs, truth = simulated(n)
-    for _ in range(2 if n <= _MOST_RUN_TWICE else 1):
-        result, seconds = timed(lambda: rr.fit_table(items, pairs).table())
+    rr.fit_table(items, pairs).table()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )
+    result, seconds = timed(lambda: rr.fit_table(items, pairs).table())
     ours, lower, upper = result["refined", "lower", "upper"].to_numpy().T
     theirs, of_stack = timed(stack.predict, items, pairs, [])
     errors = [np.abs(x - truth)[REFERENCES:].mean() for x in (ours, theirs[0])]
