@@ -21,6 +21,8 @@ from rankrefine_jax._workflows.page import checks
 from rankrefine_jax._workflows.page.formats import Axis, Digits, shortened
 from tests.world import World, gap
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '<img src="x.png" onerror="console.error(1)"></title><script>console.error(2)</script>'
 VERSION_1 = Path(__file__).parents[1] / "release/calibrations/v1-judges/calibration.json"
 

@@ -52,6 +52,7 @@ def found():
     return rr.infer(**STUDY)
 
 
+@pytest.mark.slow
 def test_quantiles_are_uniform():
     levels, shares = np.array([0.05, 0.25, 0.5, 0.75, 0.95]), []
     for truth, study in map(drawn, range(9)):

@@ -139,6 +139,7 @@ def test_a_wrong_shape_names_the_argument(smooth):
         rr.posterior(smooth, 0.0, POOL, 0 * POOL, judges=[0, 1])
 
 
+@pytest.mark.slow
 def test_gradients_match_finite_differences_and_ignore_what_was_not_asked(smooth, x64):
     outcomes = np.array([1, 0, np.nan, 0.8])
 
