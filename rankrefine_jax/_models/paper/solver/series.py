@@ -19,7 +19,7 @@ from jax import Array, lax
 from rankrefine_jax._models.paper.solver.tally import Totals
 from rankrefine_jax._numerics.fusion import inline
 
-MOST_STEPS = 10
+MOST_STEPS = 10  # Even so many cost less than the safeguarded Newton solver that follows them.
 _ORDER = 6
 # What the series and rounding may each add to the error, in posterior standard deviations, by the
 # size of a float. The relative error of the std may be ten times as much.
