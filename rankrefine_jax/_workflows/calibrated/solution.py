@@ -101,10 +101,8 @@ class SolvedStudy:
         """Where the judges would place each item."""
         if self.outcome is None:
             return Normal(self.posterior.median, self.posterior.std**2)
-        n, parts = (
-            self.study.n_queries,
-            (self.outcome.perception.moments, self.outcome.beliefs.measured),
-        )
+        n = self.study.n_queries
+        parts = self.outcome.perception.moments, self.outcome.beliefs.measured
         return jax.tree.map(lambda x, y: np.append(x[:n], np.asarray(y)[n : len(self.std)]), *parts)
 
     def gains(self, opponents: np.ndarray, threshold: float | None) -> np.ndarray:
@@ -116,10 +114,8 @@ class SolvedStudy:
             return version1.gains(self.fit, self.study, opponents, threshold)
         bars = np.nan_to_num(self.posterior.median)
         bars = bars if threshold is None else 0 * bars + self.fit.labels.scaled(threshold)
-        beliefs, standing = (
-            jax.device_get((self.outcome.beliefs, self.outcome.perception.masses)),
-            self.standing,
-        )
+        beliefs = jax.device_get((self.outcome.beliefs, self.outcome.perception.masses))
+        standing = self.standing
         found = np.empty(opponents.shape)
         for start in range(0, len(opponents), _ITEMS_AT_ONCE):
             rows = np.minimum(start + np.arange(_ITEMS_AT_ONCE), len(opponents) - 1)
