@@ -1,6 +1,7 @@
 """Calibrations that a release saved still open, and give what that release gave.
 
-`write_samples.py` wrote each folder. Only public names are used, so the model is free to change.
+`write_samples.py` and `write_samples_v2.py` wrote the folders. Only public names are used, so the
+model is free to change.
 """
 
 import json
@@ -13,16 +14,22 @@ import pytest
 import rankrefine_jax as rr
 
 SAMPLES = Path(__file__).parent / "calibrations"
-CASES = ("judges", "side-bias", "score-groups", "graded", "piled", "opinion")
+FIRST = [f"v1-{x}" for x in ("judges", "side-bias", "score-groups", "graded", "piled", "opinion")]
+SECOND = ["v2-positive", "v2-graded", "v2-piled"]
 TOLERANCE = 0.05  # in posterior standard deviations
 PROBABILITY_TOLERANCE = 0.02  # what a shift of that size does to a normal's tail, at most
+ROUNDING = 1e-4  # where the standard deviation is 0, as for a reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::rankrefine_jax.DataWarning")
 
 
-@pytest.fixture(params=[f"v1-{case}" for case in CASES])
+@pytest.fixture(params=FIRST + SECOND)
 def folder(request):
     return SAMPLES / request.param
+
+
+def only(names):
+    return pytest.mark.parametrize("folder", names, indirect=True)
 
 
 def read_arrays(path):
@@ -30,9 +37,13 @@ def read_arrays(path):
 
 
 def assert_near(found, released, names, std):
+    """A quantile beside a jump is not held, since rounding could move it by a whole grade."""
+    allowed = np.where(np.asarray(std) > ROUNDING, TOLERANCE * np.asarray(std), ROUNDING)
     for name in names:
-        distance = (np.asarray(found[name]) - np.asarray(released[name])) / np.asarray(std)
-        np.testing.assert_array_less(np.abs(distance), TOLERANCE, err_msg=name)
+        distance = np.abs(np.asarray(found[name]) - np.asarray(released[name])) / allowed
+        if "is_steady" in released and name not in ("mean", "std", "refined_std"):
+            distance = distance[..., np.asarray(released["is_steady"])]
+        np.testing.assert_array_less(distance, 1, err_msg=name)
     np.testing.assert_allclose(
         found["prob_above"], released["prob_above"], rtol=0, atol=PROBABILITY_TOLERANCE
     )
@@ -56,20 +67,25 @@ def assert_refines_as_released(folder, calibration):
     assert_near(found, released, names, released["refined_std"])
 
 
-def test_refine_table_gives_the_released_results(folder):
-    assert_refines_as_released(folder, folder / "calibration.json")
+def fit_later_batch(folder, calibration):
+    paths = (folder / f"{name}.csv" for name in ("items", "comparisons", "rankings"))
+    tables = {path.stem: pl.read_csv(path) for path in paths if path.exists()}
+    return rr.fit_table(**tables, calibration=calibration)
 
 
-def test_saving_an_old_calibration_again_keeps_its_meaning(folder, tmp_path):
-    rr.TableCalibration.load(folder / "calibration.json").save(tmp_path / "again.json")
-    assert_refines_as_released(folder, tmp_path / "again.json")
+def assert_fits_as_released(folder, calibration):
+    threshold = float(read_arrays(folder / "results.json")["threshold"])
+    found = fit_later_batch(folder, calibration).table(threshold=threshold)
+    released = pl.read_csv(folder / "refined.csv")
+    assert [name for name in found.columns if name in released.columns] == released.columns[:-1]
+    exact = "id", "n_comparisons", "status"
+    assert found[exact].rows() == released[exact].rows()
+    names = "refined", "refined_std", "lower", "upper"
+    assert_near(found, released, names, released["refined_std"])
 
 
-def test_posterior_gives_the_released_results(folder):
-    model = rr.TableCalibration.load(folder / "calibration.json").model
-    released = read_arrays(folder / "results.json")
-    result = rr.posterior(model, **read_arrays(folder / "arguments.json"))
-    found = result._asdict() | {
+def assert_posterior_as_released(result, released):
+    found = {name: getattr(result, name) for name in ("median", "mean", "std")} | {
         "quantiles": result.quantile(released["levels"]),
         "prob_above": result.prob_above(released["threshold"]),
     }
@@ -78,6 +94,49 @@ def test_posterior_gives_the_released_results(folder):
     np.testing.assert_array_equal(result.count, released["count"])
 
 
+@only(FIRST)
+def test_refine_table_gives_the_released_results(folder):
+    assert_refines_as_released(folder, folder / "calibration.json")
+
+
+@only(SECOND)
+def test_fit_table_gives_the_released_results(folder):
+    assert_fits_as_released(folder, folder / "calibration.json")
+
+
+@only(["v2-positive", "v2-piled"])
+@pytest.mark.parametrize("by", ["series", "plate"])
+def test_the_means_of_groups_are_as_released(folder, by):
+    found = fit_later_batch(folder, folder / "calibration.json").means(by)
+    released = pl.read_csv(folder / f"means-{by}.csv")
+    exact = by, "n_items", "n_references"
+    assert found[exact].rows() == released[exact].rows()
+    # All but the mean come from 4,000 draws, and get four standard errors of a difference.
+    for name, allowed in {"mean": TOLERANCE, "std": 0.065, "lower": 0.19, "upper": 0.19}.items():
+        distance = (found[name] - released[name]).abs() / (released["std"] + ROUNDING / allowed)
+        np.testing.assert_array_less(distance.to_numpy(), allowed, err_msg=name)
+
+
+def test_saving_an_old_calibration_again_keeps_its_meaning(folder, tmp_path):
+    rr.TableCalibration.load(folder / "calibration.json").save(tmp_path / "again.json")
+    check = assert_refines_as_released if folder.name in FIRST else assert_fits_as_released
+    check(folder, tmp_path / "again.json")
+
+
+@only(SECOND)
+def test_infer_gives_the_released_results(folder):
+    model = rr.TableCalibration.load(folder / "calibration.json").model
+    found = rr.infer(**read_arrays(folder / "study.json"), calibration=model)
+    assert_posterior_as_released(found.posterior, read_arrays(folder / "inferred.json"))
+
+
+def test_posterior_gives_the_released_results(folder):
+    model = rr.TableCalibration.load(folder / "calibration.json").model
+    result = rr.posterior(model, **read_arrays(folder / "arguments.json"))
+    assert_posterior_as_released(result, read_arrays(folder / "results.json"))
+
+
+@only([*FIRST, "v2-positive"])
 def test_information_gain_gives_the_released_results(folder):
     model = rr.TableCalibration.load(folder / "calibration.json").model
     released = read_arrays(folder / "results.json")
@@ -103,6 +162,11 @@ def test_the_report_the_judges_and_the_status_are_as_saved(folder):
     for method, row in saved["held_out"].items():
         assert {name: getattr(report.held_out[method], name) for name in row} == row
     assert saved["verdict"] in str(report)
+    if folder.name in SECOND:
+        assert (report.gain, list(report.gain_interval)) == (saved["gain"], saved["gain_interval"])
+        for name in ("sources", "forecasts"):
+            for found, row in zip(getattr(report, name), saved[name], strict=True):
+                assert {field: getattr(found, field) for field in row} == row
 
 
 def test_a_sample_of_version_2_gives_its_results():
