@@ -23,7 +23,23 @@ OPAQUE = {
 
 
 def promises():
-    return [*of_module("rr", rr), *of_commands(typer.main.get_command(app))]
+    return [*of_module("rr", rr), *of_results(), *of_commands(typer.main.get_command(app))]
+
+
+def of_results():
+    """The classes that have no public name, found by what returns them."""
+    fit = get_type_hints(rr.fit_table)["return"]
+    report = get_type_hints(rr.TableCalibration)["report"]
+    rows = {name: get_args(hint) for name, hint in get_type_hints(report).items()}
+    for path, kind in {
+        "rr.fit_table()": fit,
+        "rr.infer()": get_type_hints(rr.infer)["return"],
+        "report": report,
+        "report.held_out[]": rows["held_out"][1],
+        "report.sources[]": rows["sources"][0],
+        "report.forecasts[]": rows["forecasts"][0],
+    }.items():
+        yield from of_class(path, kind)
 
 
 def of_module(path, module):
