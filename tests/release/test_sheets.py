@@ -1,4 +1,4 @@
-"""A sheet that the first release wrote for a person reads back once it is filled in."""
+"""A sheet that a release wrote for a person reads back once it is filled in."""
 
 from pathlib import Path
 
@@ -19,28 +19,31 @@ OUTCOMES = {"left": 1.0, "right": 0.0, "tie": 0.5, None: None}
 def fill_in(sheet, filled):
     if sheet.suffix == ".xlsx":
         book = openpyxl.load_workbook(sheet)
-        for row, answer in zip(book.active.iter_rows(min_row=2), ANSWERS, strict=True):
+        for row, answer in zip(list(book.active.rows)[-len(ANSWERS) :], ANSWERS, strict=True):
             row[-1].value = answer
         book.save(filled)
     elif sheet.suffix == ".parquet":
         pl.read_parquet(sheet).with_columns(outcome=pl.Series(ANSWERS)).write_parquet(filled)
     else:
-        header, *rows = sheet.read_text(encoding="utf-8").splitlines()
-        rows = [row + (answer or "") for row, answer in zip(rows, ANSWERS, strict=True)]
-        filled.write_text("\n".join([header, *rows]), encoding="utf-8")
+        lines = sheet.read_text(encoding="utf-8").splitlines()
+        ends = [None] * (len(lines) - len(ANSWERS)) + ANSWERS
+        lines = [line + (end or "") for line, end in zip(lines, ends, strict=True)]
+        filled.write_text("\n".join(lines), encoding="utf-8")
 
 
 @pytest.mark.filterwarnings("ignore::rankrefine_jax.DataWarning")
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "parquet"])
-def test_a_released_sheet_reads_back_as_its_pairs(suffix, tmp_path):
+@pytest.mark.parametrize("folder", [SHEETS, SHEETS / "second"], ids=["first", "second"])
+def test_a_released_sheet_reads_back_as_its_pairs(folder, suffix, tmp_path):
+    """Both releases' sheets are of the same ids. The second's stand under a question."""
     files = {name: SHEETS / f"{name}.csv" for name in ("predictions", "references")}
     tables = [pl.read_csv(path, infer_schema=False) for path in files.values()]
-    pairs = pl.read_parquet(SHEETS / "sheet.parquet")["left", "right"]
+    pairs = pl.read_parquet(folder / "sheet.parquet")["left", "right"]
     pairs = pairs.with_columns(outcome=pl.Series([OUTCOMES[answer] for answer in ANSWERS]))
     expected = rr.refine_table(*tables, pairs, method="temp", temperature=0.5)
 
     files["comparisons"] = tmp_path / f"filled.{suffix}"
-    fill_in(SHEETS / f"sheet.{suffix}", files["comparisons"])
+    fill_in(folder / f"sheet.{suffix}", files["comparisons"])
     words = ["refine", "--method=temp", "--temperature=0.5"]
     result = CliRunner().invoke(app, [*words, *(f"--{k}={path}" for k, path in files.items())])
     assert result.exit_code == 0, result.stderr

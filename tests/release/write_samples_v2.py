@@ -7,13 +7,17 @@ Run it with that release, commit 40dae00, on `PYTHONPATH`:
 
 import json
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from typer.testing import CliRunner
 from write_samples import LEVELS, write_json
 
 import rankrefine_jax as rr
+from rankrefine_jax._cli import app
 
 CASES = ("positive", "graded", "piled")
 THRESHOLDS = {"positive": 25.0, "graded": 3.5, "piled": 21.0}
@@ -200,6 +204,52 @@ def write_calibration(case, folder):
     write_json(results, folder / "results.json")
 
 
+def write_sheets(folder):
+    """An empty sheet in each format, from one table of items and under a question."""
+    folder.mkdir(parents=True)
+    ids, values = ["007", "=A1", "1-2", "1e5", "é", "true", "7"], [None] * 3 + [0.5, 1.5, 2.5, 3.5]
+    items = pl.DataFrame({"id": ids, "value": values, "prediction": [2.0] * 3 + [1.0, 1, 3, 3]})
+    items = items.with_columns(std=1.5, text=pl.format("+item, {}", "id"), note=pl.lit("1/2"))
+    items.write_csv(folder / "items.csv")
+    words = ["suggest", f"--items={folder}/items.csv", "--per-query=2", "--property=size, in µm"]
+    words += ["--description=text", "--description=note"]
+    for suffix in ("csv", "tsv", "xlsx", "parquet"):
+        output = f"--output={folder}/sheet.{suffix}"
+        assert CliRunner().invoke(app, [*words, output], catch_exceptions=False).exit_code == 0
+
+
+def write_log(path):
+    """A simulated model's replies under three settings, each of which has its own answers."""
+    unclear = "It depends. " * 30
+    replies = iter(["A", "B", "B", "Final answer: A", "B", "A", "A", "A", "A", "B", unclear, "B"])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            choice = {"message": {"content": next(replies)}, "finish_reason": "stop"}
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [choice]}).encode())
+
+    tables = (
+        pl.DataFrame({"id": ["007"], "prediction": 1.0, "text": "größe 2"}),
+        pl.DataFrame({"id": ["a", "b"], "value": [1.0, 3.0], "text": ["size 1", "size 3"]}),
+        pl.DataFrame({"left": ["007", "007"], "right": ["a", "b"]}),
+    )
+    # The address is part of each question's digest, so the port is fixed.
+    with HTTPServer(("127.0.0.1", 18231), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for settings in ({}, {"temperature": 1}, {"temperature": 0.5, "reasoning_effort": "low"}):
+            url = f"http://127.0.0.1:{server.server_port}/v1"
+            model = rr.judges.LanguageModel("m", base_url=url, property="size", **settings)
+            rr.judges.ask(model, *tables, description="text", log=path, concurrency=1)
+        server.shutdown()
+    Path(f"{path}.lock").unlink(missing_ok=True)
+
+
 if __name__ == "__main__":
     for case in CASES:
         write_calibration(case, Path(sys.argv[1], "calibrations", f"v2-{case}"))
+    write_sheets(Path(sys.argv[1], "sheets", "second"))
+    write_log(Path(sys.argv[1], "answers.jsonl"))
