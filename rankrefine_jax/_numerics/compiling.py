@@ -27,7 +27,17 @@ if jax.__version_info__[:2] == (0, 10):
 @functools.cache
 def in_haste(function: Callable[..., Any]) -> jax.stages.Wrapped:
     """`jax.jit` with fewer optimisations. JAX allows that only outside other transformations."""
-    return jax.jit(traces.remembered(function), compiler_options=_HASTE)
+    return jax.jit(traces.remembered(function), compiler_options=_accepted(*_HASTE.items()))
+
+
+@functools.cache
+def _accepted(*options: tuple[str, Any]) -> dict[str, Any]:
+    """Those that this XLA takes. Options come and go, and it refuses a program over any one."""
+    try:
+        jax.jit(lambda: 0).lower().compile(dict(options))
+    except jax.errors.JaxRuntimeError:
+        return dict(x for x in options if len(options) > 1 and _accepted(x))
+    return dict(options)
 
 
 class Ahead(ThreadPoolExecutor):
