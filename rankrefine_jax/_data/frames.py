@@ -1,7 +1,7 @@
 """The border with the user's data frames, which may be of any kind that Narwhals knows."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import partial
 from typing import Any
 
 import narwhals as nw
@@ -138,20 +138,22 @@ def _wrap(frame: Frame, role: str) -> nw.DataFrame[Any]:
 
 def table_of(native: Frame, role: str) -> Table:
     frame = _wrap(native, role)
-
-    @cache
-    def load(position: int) -> pl.LazyFrame:
-        return _to_polars(frame[:, position]).alias("cell").to_frame().lazy()
-
+    # Neither function is a closure, so that a fit can be pickled with its tables.
     return Table(
         role=role,
         name=role,
         headers=[str(header) for header in frame.columns],
         height=len(frame),
-        load=load,
-        place=lambda row: f"position {row}",
+        load=partial(_load, native, {}),
+        place="position {}".format,
         blank_id_hint=_PANDAS_HINT if frame.implementation.is_pandas_like() else "",
     )
+
+
+def _load(native: Frame, loaded: dict[int, pl.Series], position: int) -> pl.LazyFrame:
+    if position not in loaded:
+        loaded[position] = _to_polars(nw.from_native(native, eager_only=True)[:, position])
+    return loaded[position].alias("cell").to_frame().lazy()
 
 
 def _to_polars(series: nw.Series[Any]) -> pl.Series:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NoReturn, Self
 
 import numpy as np
@@ -84,12 +85,14 @@ class Table:
 
     def part(self, rows: np.ndarray) -> Self:
         """Some of the rows, which messages still place in the whole table."""
-        return replace(
-            self,
-            height=len(rows),
-            load=lambda position: self.load(position).select(CELL.gather(rows)),
-            place=lambda row: self.place(int(rows[row])),
-        )
+        load, place = partial(self._load_part, rows), partial(self._place_part, rows)
+        return replace(self, height=len(rows), load=load, place=place)
+
+    def _load_part(self, rows: np.ndarray, position: int) -> pl.LazyFrame:
+        return self.load(position).select(CELL.gather(rows))
+
+    def _place_part(self, rows: np.ndarray, row: int) -> str:
+        return self.place(int(rows[row]))
 
     def position(self, column: str) -> int | None:
         """Where the column stands, under the user's name for it or else under ours."""

@@ -1,6 +1,7 @@
 """`fit_table` and `evaluate_table`: one sheet, cycle after cycle."""
 
 import io
+import pickle
 
 import numpy as np
 import polars as pl
@@ -247,3 +248,14 @@ def test_the_command_takes_a_chemist_s_sheet_to_its_evaluation(fit, tmp_path, mo
         io.StringIO(run("evaluate", "--result", "out.csv", "--truth", "truth.csv").stdout)
     )
     assert scores["error"].item() == pytest.approx(error(fit.table()))
+
+
+@pytest.mark.parametrize("kind", [pl.DataFrame.clone, pl.DataFrame.to_pandas])
+def test_a_fit_can_be_pickled_as_a_worker_process_returns_it(fit, kind):
+    sent = rr.fit_table(kind(ITEMS), kind(COMPARISONS), calibration=fit)
+    received = pickle.loads(pickle.dumps(sent))
+    assert received.table().equals(sent.table())
+    assert received.means("series").equals(sent.means("series"))
+    assert received.suggest(5, within="series").equals(sent.suggest(5, within="series"))
+    later = rr.fit_table(ITEMS, COMPARISONS, calibration=pickle.loads(pickle.dumps(fit)))
+    assert_frame_equal(later.table(), fit.table())
