@@ -8,6 +8,7 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
+import jax
 import numpy as np
 import polars as pl
 import pytest
@@ -158,6 +159,15 @@ def test_each_step_belongs_to_its_own_evidence(fit):
 
     total = moved.start + moved.prediction + sum(moved.scores.values()) + moved.groups
     np.testing.assert_allclose(total + moved.comparisons, fit.table()["refined"][rows], atol=1e-6)
+
+
+def test_a_large_study_gives_the_same_steps_from_a_part_of_it(fit, monkeypatch):
+    queries = np.array([90, 3, 41])
+    whole = moving.contributions(fit._solution, queries)
+    monkeypatch.setattr(moving, "_MOST_ANSWERS", 0)
+    monkeypatch.setattr(moving, "_MOST_ROWS", 256)  # a shape that is compiled already
+    part = moving.contributions(fit._solution, queries)
+    np.testing.assert_allclose(jax.tree.leaves(part), jax.tree.leaves(whole), atol=0.01)
 
 
 def test_many_picks_many_judges_and_long_texts_give_a_small_page(fit, page):
