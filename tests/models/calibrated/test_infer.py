@@ -55,14 +55,15 @@ def found():
 @pytest.mark.slow
 def test_quantiles_are_uniform():
     levels, shares = np.array([0.05, 0.25, 0.5, 0.75, 0.95]), []
-    for truth, study in map(drawn, range(9)):
+    for truth, study in map(drawn, range(250)):
         result = rr.infer(**study)
         assert result.status == rr.Status.OK
         shares.append(np.mean(truth[None, 80:] < result.posterior.quantile(levels)[:, 80:], axis=1))
-    # The queries of one study share its fit, so the studies are the independent draws.
-    error = np.maximum(np.std(shares, axis=0, ddof=1), np.sqrt(levels * (1 - levels) / 170)) / 3
-    np.testing.assert_array_less(np.abs(np.mean(shares, axis=0) - levels), 4 * error)
-    assert error.max() < 0.03
+    # The queries of one study share its fit, so the studies are the independent draws. So many
+    # give the coverage a standard error of 0.0025, which puts 86% four of them beyond the limit.
+    found = np.mean(shares, axis=0)
+    np.testing.assert_array_less(np.abs(found - levels), [0.02, 0.04, 0.04, 0.04, 0.02])
+    assert found[-1] - found[0] == pytest.approx(0.9, abs=0.03)
 
 
 @pytest.mark.slow
@@ -156,6 +157,22 @@ def test_a_wrong_item_spoils_only_itself_and_a_wrong_answer_everything(found):
 def test_wrong_arguments_are_named(found, change, message):
     with pytest.raises(ValueError, match=message):
         rr.infer(**STUDY | change, calibration=found.calibration)
+
+
+def test_the_gradient_in_the_predictions_is_right_in_float32(found):
+    """A compiler can get a gradient wrong with no error, so this runs on the oldest JAX too."""
+
+    def total(prediction):
+        given = STUDY | {"prediction": prediction}
+        return rr.infer(**given, calibration=found.calibration).posterior.mean[80:].sum()
+
+    both = jax.jit(jax.value_and_grad(total))
+    gradient = both(STUDY["prediction"])[1]
+    steps = 0.05 * np.eye(250)[80:100]
+    ahead, behind = ([both(STUDY["prediction"] + x)[0] for x in side] for side in (steps, -steps))
+    differences = np.subtract(ahead, behind) / 0.1
+    # The fitted tables have corners, which a few of the steps cross.
+    assert np.median(np.abs(gradient[80:100] / differences - 1)) < 0.02
 
 
 @pytest.mark.slow
