@@ -166,27 +166,28 @@ def test_queries_beyond_the_references_keep_a_good_regressor_and_are_flagged():
     ).all()
 
 
-@pytest.fixture(scope="module")
-def shifted():
-    values = np.random.default_rng(3).standard_normal(600)
+def shifted(seed):
+    values = np.random.default_rng(seed).standard_normal(600)
     values = np.append(values[values < 0.25][:50], values[-200:])
     world = World(values, np.full(250, values[:50].mean()), std=values[:50].std())
     return world, *world.refine(world.ask(flip(0.8)))
 
 
-def test_a_shifted_pool_is_learned_from_the_comparisons(shifted):
-    world, result, said = shifted
+def test_a_shifted_pool_is_learned_from_the_comparisons():
+    world, result, said = shifted(3)
     assert world.beta(result) < 0.5
     assert world.coverage(result) > 0.8
     assert "shifted" in said
 
 
-@pytest.mark.xfail(reason="The model shifts the queries' pool, but does not widen it.")
-def test_as_many_queries_are_put_beyond_the_references_as_lie_there(shifted):
-    world, result, _ = shifted
-    highest = world.values[:50].max()
-    beyond = np.mean(result["refined"].to_numpy() > highest)
-    assert beyond == pytest.approx(np.mean(world.truth > highest), abs=0.06)
+def test_as_many_queries_are_put_beyond_the_references_as_lie_there():
+    """One study's difference has a standard deviation of 0.035, so it takes the mean of many."""
+    differences = []
+    for world, result, _ in map(shifted, range(20)):
+        highest = world.values[:50].max()
+        beyond = np.mean(result["refined"].to_numpy() > highest)
+        differences.append(beyond - np.mean(world.truth > highest))
+    assert np.mean(differences) == pytest.approx(0, abs=0.06)
 
 
 @pytest.mark.parametrize("share", [0.6, 0.9])
