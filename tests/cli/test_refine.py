@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import polars as pl
 import pytest
@@ -13,6 +14,7 @@ from rankrefine_jax._cli import app
 
 CASES = Path(__file__).parents[1] / "data" / "files" / "cases"
 TEMP = ["--method", "temp", "--temperature", "0.5"]
+KEEPS_PROGRAMS = not (0, 8, 1) < jax.__version_info__ < (0, 10, 2)
 
 
 def arguments(case="clean", **paths):
@@ -106,7 +108,7 @@ def test_a_cold_start_loads_only_what_it_needs_and_keeps_what_it_compiles(
     assert_expected(result.stdout)
     assert b"loaded: set()" in result.stderr
     assert b"cache" not in result.stderr
-    assert bool(list(tmp_path.glob("**/rankrefine/jit_*"))) == is_usable
+    assert bool(list(tmp_path.glob("**/rankrefine/jit_*"))) == (is_usable and KEEPS_PROGRAMS)
 
 
 @pytest.mark.slow

@@ -1,0 +1,24 @@
+"""Start the command. This stands outside the package, whose own import already loads JAX."""
+
+import signal
+import sys
+from typing import Any
+
+
+def main() -> None:
+    """JAX runs Python code at each garbage collection, where a `KeyboardInterrupt` is dropped."""
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # There is nothing to tidy up yet.
+    from rankrefine_jax import _cli
+
+    sys.unraisablehook = _stop_if_interrupted
+    signal.signal(signal.SIGINT, handler)
+    _cli.main()
+
+
+def _stop_if_interrupted(dropped: Any) -> None:
+    if dropped.exc_type is KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    sys.__unraisablehook__(dropped)
