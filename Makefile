@@ -20,13 +20,15 @@ lint: .venv/.with-test .venv/.with-lint
 	$(BIN)/mypy
 
 # The demo, and the quick tests that reach every dependency, with each at its lower bound.
+# tests/cli runs the command twice on one cache.
 lowest: $(LOWEST)/.installed
 	rm -rf $(LOWEST)/demo
 	$(LOWEST)/bin/rankrefine demo --folder $(LOWEST)/demo
 	XLA_FLAGS=--xla_backend_optimization_level=1 $(LOWEST)/bin/pytest -q \
 		tests/release tests/data tests/judges tests/cli tests/test_package.py \
 		"tests/test_docs.py::test_the_examples_run[README.md]" rankrefine_jax/_models/paper \
-		tests/numerics/test_plumbing.py tests/numerics/test_traces.py \
+		tests/numerics/test_plumbing.py tests/numerics/test_compiling.py \
+		tests/models/calibrated/test_infer.py::test_the_gradient_in_the_predictions_is_right_in_float32 \
 		tests/models/paper/test_refine.py::test_one_step_settles_nearly_all_ordinary_queries
 
 # `make notebooks SAVE=1` also writes the outputs into them.
