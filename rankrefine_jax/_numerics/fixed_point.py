@@ -40,18 +40,20 @@ def _fixed_point_jvp(
     state, steps, has_settled = fixed_point(step, distance, tolerance, max_steps, *primals)
     _, push = jax.jvp(lambda given: step(given, state), primals[:1], tangents[:1])
     _, carry = jax.linearize(functools.partial(step, primals[0]), state)
+    # One vector, since JAX 0.6 cannot transpose the solve if a part of its result goes unused.
+    push, unravel = ravel_pytree(push)
 
-    def neumann_series(linear: Callable[[Any], Any], target: Any) -> Any:
-        def improve(x: Any) -> Any:
-            return jax.tree.map(lambda x, b, ax: x + b - ax, x, target, linear(x))
+    def neumann_series(linear: Callable[[Array], Array], target: Array) -> Array:
+        def improve(x: Array) -> Array:
+            return x + target - linear(x)
 
         return _iterate(improve, _relative_change, target, tolerance / 10, max_steps)[0]
 
     change = lax.custom_linear_solve(
-        lambda x: jax.tree.map(jnp.subtract, x, carry(x)), push, neumann_series, neumann_series
+        lambda x: x - ravel_pytree(carry(unravel(x)))[0], push, neumann_series, neumann_series
     )
     none = np.zeros((), jax.dtypes.float0)
-    return (state, steps, has_settled), (change, none, none)
+    return (state, steps, has_settled), (unravel(change), none, none)
 
 
 def _iterate(
@@ -73,6 +75,5 @@ def _iterate(
     return lax.while_loop(is_moving, advance, (start, jnp.int32(0), far))
 
 
-def _relative_change(old: Any, new: Any) -> Array:
-    before, after = (ravel_pytree(state)[0] for state in (old, new))
-    return jnp.linalg.norm(after - before) / (jnp.linalg.norm(after) + 1e-30)
+def _relative_change(old: Array, new: Array) -> Array:
+    return jnp.linalg.norm(new - old) / (jnp.linalg.norm(new) + 1e-30)
