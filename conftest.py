@@ -16,7 +16,7 @@ if not hasattr(jax, "enable_x64"):  # The oldest JAX that the package supports h
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-collect_ignore = ["tests/release/write_samples_v2.py"]  # It imports only when run as a script.
+collect_ignore_glob = ["tests/release/write_samples_v*.py"]  # They import only as scripts.
 
 STRICT = [Path(__file__).parent / "tests" / folder for folder in ("numerics", "models/paper")]
 

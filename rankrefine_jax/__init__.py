@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rankrefine_jax import aggregation, baselines, diagnostics, simulate
 from rankrefine_jax._models.calibrated.calibration import Calibration
 from rankrefine_jax._models.calibrated.information import information_gain
-from rankrefine_jax._models.calibrated.queries import posterior
+from rankrefine_jax._models.calibrated.posteriors import posterior
 from rankrefine_jax._models.calibrated.result import Posterior
 from rankrefine_jax._models.calibrated.studies import calibrate, infer
 from rankrefine_jax._models.paper.density import log_posterior

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit, ndtr
 
 import rankrefine_jax as rr
-from rankrefine_jax._models.calibrated.queries import Given, single_of
+from rankrefine_jax._models.calibrated.posteriors import Batch, query_reader
 
 
 class Dense(NamedTuple):
@@ -22,9 +22,9 @@ class Dense(NamedTuple):
 
 @jax.jit
 def _fitted(calibration: rr.Calibration, prediction: Any, ref_values: Any) -> Any:
-    given = Given((prediction, None), (ref_values, 0 * ref_values, None, None, None))
-    single, _ = single_of(calibration, given, ref_values.dtype)
-    return single.prior, single.noise, single.offset, single.opponents(ref_values), single.warp
+    given = Batch((prediction, None), (ref_values, 0 * ref_values, None, None, None))
+    query, _ = query_reader(calibration, ref_values.dtype)(given)
+    return query.prior, query.noise, query.opponents(ref_values), query.warp
 
 
 def posterior(
@@ -32,7 +32,7 @@ def posterior(
 ) -> Dense:
     """For the typical judge, with outcomes of 0 or 1, and labels that have no floor."""
     fitted = _fitted(calibration, np.float32(prediction), np.float32(ref_values))
-    prior, noise, offset, opponents, warp = jax.tree.map(lambda x: np.asarray(x, float), fitted)
+    prior, noise, opponents, warp = jax.tree.map(lambda x: np.asarray(x, float), fitted)
     p = jax.tree.map(lambda x: np.asarray(x, float), calibration.model.parameters)
 
     away = np.sqrt(prior.perception.var) * np.linspace(-8, 8, 3001)
@@ -45,7 +45,7 @@ def posterior(
     masses = np.exp(log - log.max()) / np.exp(log - log.max()).sum()
 
     slope = prior.covariance / prior.perception.var
-    centres = (offset + prior.signal.mean + slope * away)[masses > 1e-12]
+    centres = (prior.signal.mean + slope * away)[masses > 1e-12]
     narrow = noise.var / (1 + 5.25 * noise.wide_share)
     stds = np.sqrt(prior.signal.var - slope * prior.covariance + narrow * np.array([1, 6.25]))
     latent = np.linspace(centres.min() - 7 * stds[1], centres.max() + 7 * stds[1], 1501)

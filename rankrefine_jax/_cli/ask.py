@@ -75,6 +75,7 @@ def run(
     description: Description,
     comparisons: shared.OptionalComparisons = None,
     rankings: shared.Rankings = None,
+    measurements: shared.Measurements = None,
     output: shared.Output = None,
     log: Log = Path("answers.jsonl"),
     save_comparisons: SaveComparisons = None,
@@ -144,7 +145,9 @@ def run(
         seed=seed,
         options=options,
     )
-    sources = paths_among(items, predictions, references, comparisons, rankings, pairs)
+    sources = paths_among(
+        items, predictions, references, comparisons, rankings, measurements, pairs
+    )
     _check_destinations(sources, log, [path for path in (output, save_comparisons) if path])
 
     read = partial(
@@ -153,6 +156,7 @@ def run(
         references,
         items=items,
         rankings=rankings,
+        measurements=measurements,
         encoding=encoding,
         sheet=sheet,
         decimal=decimal,

@@ -23,6 +23,7 @@ def run(
     references: shared.References = None,
     comparisons: shared.OptionalComparisons = None,
     rankings: shared.Rankings = None,
+    measurements: shared.Measurements = None,
     output: Output = None,
     report: shared.Report = None,
     level: shared.Level = 0.9,
@@ -56,7 +57,7 @@ def run(
         bounds=shared.bounds_of(bounds),
         std=std,
     )
-    sources = paths_among(items, predictions, references, comparisons, rankings)
+    sources = paths_among(items, predictions, references, comparisons, rankings, measurements)
     if output:
         check_destination(output, sources)
     if report:
@@ -68,6 +69,7 @@ def run(
             comparisons,
             items=items,
             rankings=rankings,
+            measurements=measurements,
             column=column,
             encoding=encoding,
             sheet=sheet,

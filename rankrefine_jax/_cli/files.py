@@ -24,6 +24,7 @@ def read_inputs(
     *,
     items: Path | None = None,
     rankings: Sequence[Path] | None = None,
+    measurements: Path | None = None,
     output: Path | None = None,
     column: Sequence[str] | None = None,
     encoding: Sequence[str] | None = None,
@@ -34,6 +35,7 @@ def read_inputs(
     if (predictions is None, references is None) != (items is not None,) * 2:
         raise InputError("Give either --items, or both --predictions and --references.")
     named = {"items": items, "predictions": predictions, "references": references}
+    named |= {"measurements": measurements}
     files = [(role, path) for role, path in named.items() if path]
     for role, paths in {"comparisons": comparisons, "rankings": rankings}.items():
         files += [(role, path) for path in paths or ()]
@@ -41,10 +43,19 @@ def read_inputs(
             if first.resolve() == second.resolve():
                 raise InputError(f"{second} is given twice, so its answers would count twice.")
     tables = read_tables(files, output, column, encoding, sheet, decimal)
-    answers = [[x for x in tables if x.role == role] for role in ("comparisons", "rankings")]
+    compared, ranked, measured = (
+        [x for x in tables if x.role == role]
+        for role in ("comparisons", "rankings", "measurements")
+    )
+    listed, labels = tables[0 if items else 1], next((x for x in measured if x.height), None)
+    if labels and labels.name == listed.name:
+        raise InputError(
+            f"{labels.name} is read as both the {listed.role} and the measurements, so its values "
+            "would count twice. Give each a file, or a --sheet, of its own."
+        )
     if items:
-        return Inputs.of_sheet(tables[0], *answers)
-    return Inputs(tables[0], tables[1], answers[0], answers[1])
+        return Inputs.of_sheet(listed, compared, ranked, labels)
+    return Inputs(tables[0], listed, compared, ranked, labels)
 
 
 def paths_among(*given: Path | Sequence[Path] | None) -> list[Path]:

@@ -36,6 +36,14 @@ Rankings = Annotated[
         help="Ranked lists: list, id, rank (1 is greatest), optionally judge. May be repeated.",
     ),
 ]
+Measurements = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Repeated or noisy values: id, value and optionally std, with any number of rows for "
+        "an item. They add to the column value, which may then be absent.",
+    ),
+]
 Output = Annotated[
     Path | None,
     Option(

@@ -37,6 +37,7 @@ def run(
     references: shared.References = None,
     comparisons: shared.OptionalComparisons = None,
     rankings: shared.Rankings = None,
+    measurements: shared.Measurements = None,
     method: Method = "calibrated",
     output: shared.Output = None,
     means_by: MeansBy = None,
@@ -93,7 +94,7 @@ def run(
         gamma=gamma,
         unit=unit,
     )
-    sources = paths_among(items, predictions, references, comparisons, rankings)
+    sources = paths_among(items, predictions, references, comparisons, rankings, measurements)
     if report:
         check_page(report, options, [*sources, *paths_among(calibration, output)])
     if plots:
@@ -107,6 +108,7 @@ def run(
             comparisons,
             items=items,
             rankings=rankings,
+            measurements=measurements,
             output=output,
             column=column,
             encoding=encoding,

@@ -9,7 +9,7 @@ from rankrefine_jax._data.ids import Items
 from rankrefine_jax._data.messages import InputError, counted, warn
 from rankrefine_jax._data.outcomes import read_outcomes
 from rankrefine_jax._data.progress import report_progress
-from rankrefine_jax._data.rankings import implied_pairs
+from rankrefine_jax._data.rankings import Pairing, read_lists
 from rankrefine_jax._data.study import Links, subset
 from rankrefine_jax._data.table import Table, as_text
 
@@ -17,13 +17,18 @@ MAX_JUDGES = 100_000
 
 
 def read_answers(
-    comparisons: Sequence[Table], rankings: Sequence[Table], items: Items, *, of_two_queries: bool
+    comparisons: Sequence[Table],
+    rankings: Sequence[Table],
+    items: Items,
+    pairing: Pairing,
+    *,
+    of_two_queries: bool,
 ) -> tuple[Links, tuple[str, ...]]:
     """All the answers, and the judges' names. Two queries are left out unless they are wanted."""
     comparisons, rankings = ([x for x in tables if x.height] for tables in (comparisons, rankings))
     judges = _judge_names([*comparisons, *rankings]) or ("",)
     compared = [_usable_rows(table, items, judges, of_two_queries) for table in comparisons]
-    ranked = [implied_pairs(table, items, _judge_codes(table, judges)) for table in rankings]
+    ranked = [pairing(read_lists(table, items, _judge_codes(table, judges))) for table in rankings]
     return Links.joined(Links.of(), *compared, *ranked), judges
 
 

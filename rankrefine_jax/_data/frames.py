@@ -30,9 +30,16 @@ def from_frames(predictions: Frame, references: Frame, comparisons: Frame | None
     )
 
 
-def from_sheet(items: Frame, comparisons: Frame | None, rankings: Frame | None) -> Inputs:
+def from_sheet(
+    items: Frame,
+    comparisons: Frame | None,
+    rankings: Frame | None,
+    measurements: Frame | None = None,
+) -> Inputs:
     answers = _if_any(comparisons, "comparisons"), _if_any(rankings, "rankings")
-    return Inputs.of_sheet(table_of(items, "items"), *answers)
+    return Inputs.of_sheet(
+        table_of(items, "items"), *answers, *_if_any(measurements, "measurements")
+    )
 
 
 def sheet_frame(items: Frame, inputs: Inputs, columns: Mapping[str, np.ndarray]) -> Frame:
@@ -107,7 +114,9 @@ def pair_frame(
     """
     frame = _wrap(predictions, "predictions")
     query_ids = _id_column(frame, inputs.predictions)
-    reference_ids = _id_column(_wrap(references, "references"), inputs.references)
+    reference_ids = query_ids
+    if inputs.references.height:
+        reference_ids = _id_column(_wrap(references, "references"), inputs.references)
     own = (
         [query_ids.to_numpy()[inputs.sheet_rows]]
         if inputs.sheet

@@ -28,7 +28,7 @@ def unique_ids(table: Table) -> pl.Series:
             "id",
             repeated,
             f"is a duplicate of the id in {table.place(first)}",
-            "Keep one row for each id, averaging repeated measurements.",
+            "Keep one row for each id. Repeated values belong in a table of measurements.",
         )
     return ids
 

@@ -12,8 +12,16 @@ import polars as pl
 from rankrefine_jax._data.comparisons import read_answers
 from rankrefine_jax._data.ids import Items, id_keys, unique_ids
 from rankrefine_jax._data.in_sample import warn_if_in_sample
+from rankrefine_jax._data.measurements import read_measurements
 from rankrefine_jax._data.messages import InputError, quote
-from rankrefine_jax._data.numbers import finite_numbers, is_gap, numbers_or_gaps, numbers_or_limits
+from rankrefine_jax._data.numbers import (
+    finite_numbers,
+    is_gap,
+    numbers_or_gaps,
+    stds,
+    values_or_limits,
+)
+from rankrefine_jax._data.rankings import Pairing, implied_pairs
 from rankrefine_jax._data.study import Grouping, Study
 from rankrefine_jax._data.table import Table
 
@@ -44,12 +52,13 @@ class Inputs:
         references: Table,
         comparisons: Sequence[Table] = (),
         rankings: Sequence[Table] = (),
+        measurements: Table | None = None,
         sheet: Table | None = None,
     ) -> None:
+        if not references.height:  # With no rows, it lacks none of the queries' columns.
+            references = replace(predictions.part(np.arange(0)), name=references.name)
         self.predictions, self.references, self.comparisons = predictions, references, comparisons
-        self.rankings, self.sheet = rankings, sheet
-        if not references.height:
-            raise InputError(f"{references.name} has no rows. List the items of known value in it.")
+        self.rankings, self.measurements, self.sheet = rankings, measurements, sheet
         query_ids, reference_ids = unique_ids(predictions), unique_ids(references)
         query_keys, reference_keys = id_keys(query_ids), id_keys(reference_ids)
         predictions.check(
@@ -64,23 +73,42 @@ class Inputs:
 
     @classmethod
     def of_sheet(
-        cls, sheet: Table, comparisons: Sequence[Table] = (), rankings: Sequence[Table] = ()
+        cls,
+        sheet: Table,
+        comparisons: Sequence[Table] = (),
+        rankings: Sequence[Table] = (),
+        measurements: Table | None = None,
     ) -> Self:
-        """From one table of items, in which an empty value marks a query."""
-        unique_ids(sheet)
-        is_query = is_gap(sheet, "value")
-        if is_query.all():
-            raise InputError(
-                f"{sheet.name} has no value filled in. Measure some items, and enter their values."
-            )
+        """From one table of items, in which a query has no value and no measurement."""
+        is_query = _is_query(sheet, measurements)
         parts = (sheet.part(np.flatnonzero(rows)) for rows in (is_query, ~is_query))
-        return cls(next(parts), next(parts), comparisons, rankings, sheet)
+        return cls(next(parts), next(parts), comparisons, rankings, measurements, sheet)
+
+    def with_answers(self, comparisons: Sequence[Table], rankings: Sequence[Table]) -> Self:
+        """The same items, with these answers in place of their own."""
+        answers = comparisons, rankings
+        return type(self)(
+            self.predictions, self.references, *answers, self.measurements, self.sheet
+        )
+
+    def require_references(self) -> None:
+        """Only a calibration can do without any."""
+        if self.references.height:
+            return
+        if not self.sheet:
+            name = self.references.name
+            raise InputError(f"{name} has no rows. List the items of known value in it.")
+        table = self.measurements or self.sheet
+        table.require("value")
+        raise InputError(
+            f"{table.name} has no value filled in. Measure some items, and enter their values."
+        )
 
     @cached_property
     def sheet_rows(self) -> np.ndarray:
         """For each item of the study, its row in the sheet."""
         assert self.sheet is not None
-        is_query = is_gap(self.sheet, "value")
+        is_query = _is_query(self.sheet, self.measurements)
         queries, references = np.flatnonzero(is_query), np.flatnonzero(~is_query)
         return np.concatenate([queries[self.query_rows], references[self.reference_rows]])
 
@@ -92,23 +120,37 @@ class Inputs:
     @cached_property
     def study(self) -> Study:
         """For the paper's methods: exact values, no gaps, and no comparison of two queries."""
+        self.require_references()
         self.predictions.require("prediction")
-        return self._study(finite_numbers(self.references, "value"), is_whole=False)
+        self.references.require("value")
+        return self._study(finite_numbers(self.references, "value"), implied_pairs, is_whole=False)
 
     @cached_property
     def whole_study(self) -> Study:
         """With all that the calibrated method takes, but for its scores and groups."""
-        if self.sheet:  # The whole column may show the decimal mark where a part does not.
-            rows = self.sheet_rows[self.predictions.height :]
-            values, censored = (x[rows] for x in numbers_or_limits(self.sheet, "value"))
-            values = values[np.argsort(self.reference_rows)]
-        else:
-            values, censored = numbers_or_limits(self.references, "value")
-            censored = censored[self.reference_rows]
-            self.references.check("value", np.isnan(values), *_EMPTY)
-        return replace(self._study(values, is_whole=True), reference_censored=censored)
+        return self.whole_study_with(implied_pairs)
 
-    def _study(self, values: np.ndarray, *, is_whole: bool) -> Study:
+    def whole_study_with(self, pairing: Pairing) -> Study:
+        n = self.predictions.height
+        # A sheet's whole column may show the decimal mark where a part does not.
+        rows = self.sheet_rows[n:] if self.sheet else self.reference_rows
+        values, censored = (x[rows] for x in values_or_limits(self.sheet or self.references))
+        labels = None
+        if self.measurements:
+            labels = read_measurements(self.measurements, self.items, values, censored)
+        is_empty = np.isnan(values)
+        if labels:
+            is_empty[labels.reference] = False
+        as_given = np.argsort(self.reference_rows)
+        if is_empty.any():
+            self.references.require("value")
+            self.references.refuse("value", is_empty[as_given], *_EMPTY)
+        if labels:
+            values, censored = labels.means, labels.censored_means
+        study = self._study(values[as_given], pairing, is_whole=True)
+        return replace(study, reference_censored=censored, measurements=labels)
+
+    def _study(self, values: np.ndarray, pairing: Pairing, *, is_whole: bool) -> Study:
         queries, references, n = self.predictions, self.references, self.predictions.height
         _check_footer(references, "value", values)
         if self.sheet and self.sheet.has("prediction"):
@@ -120,15 +162,9 @@ class Inputs:
                 np.full(n, np.nan) if read is numbers_or_gaps else read(queries, "prediction")
             )
         _check_footer(queries, "prediction", self.in_given_order(prediction))
-
-        def stds(table: Table, column: str) -> np.ndarray:
-            numbers = read(table, column)
-            table.check(column, numbers < 0, "is negative", "A standard deviation is 0 or more.")
-            return numbers
-
-        std, reference_std = self._optional("std", stds)
+        std, reference_std = self._optional("std", lambda table, _: stds(table, read))
         links, judges = read_answers(
-            self.comparisons, self.rankings, self.items, of_two_queries=is_whole
+            self.comparisons, self.rankings, self.items, pairing, of_two_queries=is_whole
         )
         study = Study(
             prediction=prediction,
@@ -202,6 +238,15 @@ class Inputs:
                 read(self.references, column)[self.reference_rows],
             ]
         )
+
+
+def _is_query(sheet: Table, measurements: Table | None) -> np.ndarray:
+    ids = unique_ids(sheet)
+    is_query = is_gap(sheet, "value").copy() if sheet.has("value") else np.full(len(ids), True)
+    if measurements:
+        rows = Items(ids, len(ids), sheet.name, sheet.name).require(measurements, "id")
+        is_query[rows[~is_gap(measurements, "value")]] = False
+    return is_query
 
 
 def _check_footer(table: Table, column: str, numbers: np.ndarray) -> None:

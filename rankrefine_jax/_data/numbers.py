@@ -1,5 +1,7 @@
 """Numbers from cells. Text is parsed under one decimal mark, and never by a guess."""
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 
@@ -49,6 +51,19 @@ def numbers_or_limits(table: Table, column: str) -> tuple[np.ndarray, np.ndarray
     below, above = (text.str.contains(mark).fill_null(False).to_numpy() for mark in _LIMITS)
     numbers = numbers_or_gaps(table, column, text.str.replace("|".join(_LIMITS), ""))
     return numbers, above.astype(float) - below
+
+
+def values_or_limits(table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """The column `value`, which is all gaps if the table lacks it."""
+    if table.has("value"):
+        return numbers_or_limits(table, "value")
+    return np.full(table.height, np.nan), np.zeros(table.height)
+
+
+def stds(table: Table, read: Callable[[Table, str], np.ndarray]) -> np.ndarray:
+    numbers = read(table, "std")
+    table.check("std", numbers < 0, "is negative", "A standard deviation is 0 or more.")
+    return numbers
 
 
 def is_gap(table: Table, column: str) -> np.ndarray:

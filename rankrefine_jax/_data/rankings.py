@@ -1,5 +1,8 @@
 """From ranked lists to the weighted comparisons that they imply."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
@@ -9,15 +12,26 @@ from rankrefine_jax._data.numbers import numbers_or_gaps
 from rankrefine_jax._data.study import Links
 from rankrefine_jax._data.table import Table
 
-_MOST_OPPONENTS = 16  # of one item in one list
+_LONGEST_WHOLE = 17  # items of a list that gives all its pairs
+_PICKS = 8  # opponents that an item of a longer list picks; about as many pick it
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly and never repeat
 
 
-def implied_pairs(table: Table, items: Items, judge: np.ndarray) -> Links:
-    """The pairs of each list. Two judges' rows under one name are two lists.
+class Lists(NamedTuple):
+    """The ranked rows of a table. A list's rows are adjacent, and shuffled."""
 
-    An item's results in a list of `m` share its own error, so each pair counts `3 / (m + 1)` times.
-    The whole list then has the information of a rank sum. In a long list an item meets a sample.
-    """
+    item: np.ndarray
+    rank: np.ndarray
+    judge: np.ndarray
+    start: np.ndarray  # the first row of the row's list
+    size: np.ndarray  # of that list
+
+
+Pairing = Callable[[Lists], Links]
+
+
+def read_lists(table: Table, items: Items, judge: np.ndarray) -> Lists:
+    """Two judges' rows under one name are two lists."""
     names = table.text("list")
     table.check("list", names.is_null(), "is empty", "Name the list on each of its rows.")
     rows = pl.DataFrame(
@@ -43,24 +57,57 @@ def implied_pairs(table: Table, items: Items, judge: np.ndarray) -> Links:
     rows = rows.filter(~is_unranked).sort("list", "judge", "item")
     starts = np.flatnonzero(rows.select(pl.struct("list", "judge").is_first_distinct()).to_series())
     sizes = np.diff(starts, append=rows.height)
-    start, size = starts.repeat(sizes), sizes.repeat(sizes)
+    start = starts.repeat(sizes)
     rows = rows[np.lexsort((np.random.default_rng(0).random(rows.height), start))]
-    item, rank, judge = (rows[name].to_numpy() for name in ("item", "rank", "judge"))
-    turn = np.arange(rows.height) - start
     if (sizes == 1).any():
         lone = quote(rows["list"][int(starts[sizes == 1][0])])
         lists = counted(int(np.sum(sizes == 1)), "list")
         warn(f"Left out {lists} of {table.name} with only one item. The first: {lone}.")
+    item, rank, judge = (rows[name].to_numpy() for name in ("item", "rank", "judge"))
+    return Lists(item, rank, judge, start, sizes.repeat(sizes))
 
-    weight = 3 / (size + 1) * np.maximum((size - 1) / _MOST_OPPONENTS, 1)
+
+def implied_pairs(lists: Lists) -> Links:
+    """The pairs of each list. Equal ranks leave two items unordered, so they imply none.
+
+    An item's results in a short list of `m` share its own error, so each pair counts `3 / (m + 1)`
+    times. The whole list then has the information of a rank sum. A long list gives only a sample of
+    its pairs, which count in full: discounted, they hide each judge's own error from the fit.
+    """
+    first, second = _sampled_pairs(lists)
+    # The ring gives the sides, so that they say nothing of the ranks.
+    size = lists.size[first]
+    left, right = np.where(2 * (second - first) <= size, (first, second), (second, first))
+    weight = np.where(size <= _LONGEST_WHOLE, 3 / (size + 1), 1)
     # Of an item in one list only, that list's error is simply how it is perceived.
-    weight += (1 - weight) / np.bincount(item)[item]
-    parts = [Links.of()]
-    for step in range(1, _MOST_OPPONENTS // 2 + 1):
-        left = np.flatnonzero((2 * step < size) | ((2 * step == size) & (turn < step)))
-        right = start[left] + (turn[left] + step) % size[left]
-        outcome = (np.sign(rank[right] - rank[left]) + 1) / 2
-        parts.append(
-            Links.of(item[left], item[right], outcome, judge=judge[left], weight=weight[left])
-        )
-    return Links.joined(*parts)
+    weight += (1 - weight) / np.bincount(lists.item)[lists.item[left]]
+    outcome = lists.rank[left] < lists.rank[right]
+    return Links.of(
+        lists.item[left], lists.item[right], outcome, judge=lists.judge[left], weight=weight
+    )
+
+
+def _sampled_pairs(lists: Lists) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's earlier and later row.
+
+    The items outside a tier of equal ranks are cut, in their order, into equal stretches. Each item
+    of the tier picks one from every stretch, which places it better than random opponents would.
+    """
+    start, size, n = lists.start, lists.size, len(lists.item)
+    order = np.lexsort((lists.rank, start))
+    is_new = (np.diff(lists.rank[order], prepend=np.nan) != 0) | (np.arange(n) == start)
+    tier = is_new.cumsum() - 1
+    tier_start, tied = np.flatnonzero(is_new)[tier], np.bincount(tier)[tier]
+    others = size - tied
+    picks = np.where(size <= _LONGEST_WHOLE, others, np.minimum(others, _PICKS))
+
+    keys = [np.zeros(0, int)]
+    for stretch in range(picks.max(initial=0)):
+        own = np.flatnonzero(stretch < picks)
+        low, high = (end * others[own] // picks[own] for end in (stretch, stretch + 1))
+        # Tied items take turns along the stretch, so that all of it is met.
+        along = (_GOLDEN * stretch + (own - tier_start[own]) / tied[own]) % 1
+        place = tier_start[own] + tied[own] + low + (along * (high - low)).astype(int)
+        ends = order[own], order[start[own] + (place - start[own]) % size[own]]
+        keys.append(np.minimum(*ends) * n + np.maximum(*ends))
+    return np.divmod(np.unique(np.concatenate(keys)), max(n, 1))

@@ -105,6 +105,43 @@ class Links:
         return len(self.outcome)
 
 
+@dataclass(frozen=True)
+class Measurements:
+    """Every label of every reference, sorted by reference."""
+
+    reference: np.ndarray
+    value: np.ndarray
+    censored: np.ndarray
+    std: np.ndarray  # 0 if the label is exact, and NaN if the repeats must show its error
+
+    @property
+    def means(self) -> np.ndarray:
+        return self._total(self.value) / self._total(None)
+
+    @property
+    def censored_means(self) -> np.ndarray:
+        """A mean that takes in a limit is a limit too."""
+        return np.where(self._total(self.censored < 0), -1.0, self._total(self.censored > 0) > 0)
+
+    @property
+    def filled_std(self) -> np.ndarray:
+        """With the scatter of all the repeats for each error that is not stated."""
+        is_open = np.isnan(self.std)
+        scatter = np.sum((self.value - self.means[self.reference])[is_open] ** 2)
+        freedom = np.sum(1 - 1 / self._total(None)[self.reference[is_open]])
+        return np.where(is_open, np.sqrt(scatter / (freedom or 1)), self.std)
+
+    @property
+    def std_of_means(self) -> np.ndarray:
+        return np.sqrt(self._total(self.filled_std**2)) / self._total(None)
+
+    def _total(self, column: np.ndarray | None) -> np.ndarray:
+        return np.bincount(self.reference, column)
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+
 class Grouping(NamedTuple):
     codes: np.ndarray  # each item's place in `names`, or -1 if its table has no such column
     names: tuple[str, ...]
@@ -143,6 +180,7 @@ class Study:
     scores: dict[str, np.ndarray] = field(default_factory=dict)
     groups: dict[str, Grouping] = field(default_factory=dict)
     reference_censored: np.ndarray | None = None  # -1 for an upper limit, and 1 for a lower one
+    measurements: Measurements | None = None  # if any, `reference_value` holds their means
     bounds: tuple[float | None, float | None] = (None, None)
 
     @property
@@ -194,9 +232,13 @@ class Study:
         number = np.full(self.n_queries + self.n_references, -1, np.int32)
         number[items] = np.arange(len(items))
         links = replace(self.links, left=number[self.links.left], right=number[self.links.right])
+        if (rows := self.measurements) is not None:
+            rows = subset(rows, np.isin(rows.reference, references))
+            rows = replace(rows, reference=np.searchsorted(references, rows.reference))
         return replace(
             self,
             **columns,
+            measurements=rows,
             scores={name: x[items] for name, x in self.scores.items()},
             groups={name: x._replace(codes=x.codes[items]) for name, x in self.groups.items()},
         ).with_links(subset(links, np.minimum(links.left, links.right) >= 0))
@@ -220,7 +262,7 @@ class Study:
         return replace(self, comparisons=comparisons, pairs=pairs, others=others)
 
 
-_Answers = TypeVar("_Answers", Comparisons, Pairs, Links)
+_Answers = TypeVar("_Answers", Comparisons, Pairs, Links, Measurements)
 
 
 def subset(answers: _Answers, keep: np.ndarray | slice) -> _Answers:

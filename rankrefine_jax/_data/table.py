@@ -18,15 +18,19 @@ REQUIRED: dict[str, list[tuple[str, ...]]] = {
     "references": [("id",), ("value",)],
     "comparisons": [("left",), ("right",), ("outcome", "winner")],
     "items": [("id",), ("value",)],
+    "measurements": [("id",), ("value",)],
     "rankings": [("list",), ("id",), ("rank",)],
     "result": [("id",), ("refined",)],
     "truth": [("id",), ("value",)],
 }
+# Measurements or a calibration can stand in for these tables' values, so `Inputs` asks for them.
+_MAY_LACK_VALUES = ("items", "references")
 COLUMNS = {
     "predictions": ["id", "prediction", "std"],
     "references": ["id", "value", "prediction", "std", "group"],
     "comparisons": ["left", "right", "outcome", "winner", "judge"],
     "items": ["id", "value", "prediction", "std", "group"],
+    "measurements": ["id", "value", "std"],
     "rankings": ["list", "id", "rank", "judge"],
     "result": ["id", "prediction", "refined", "lower", "upper"],
     "truth": ["id", "value"],
@@ -35,6 +39,11 @@ MAX_ROWS = dict.fromkeys(COLUMNS, 20_000_000) | {
     "references": 1_000_000,
     "comparisons": 500_000_000,
 }
+
+
+def indispensable(role: str) -> list[tuple[str, ...]]:
+    """Those of the required columns that nothing can stand in for."""
+    return REQUIRED[role][: 1 if role in _MAY_LACK_VALUES else None]
 
 
 def header_key(header: str) -> str:
@@ -80,7 +89,7 @@ class Table:
 
     def __post_init__(self) -> None:
         check_height(self.name, self.role, self.height)
-        for choices in REQUIRED[self.role]:
+        for choices in indispensable(self.role):
             self.require(*choices)
 
     def part(self, rows: np.ndarray) -> Self:

@@ -183,6 +183,7 @@ def _ask(
     **options: Any,
 ) -> Answers:
     inputs = from_frames(predictions, references, comparisons)
+    inputs.require_references()
     descriptions = _descriptions(predictions, references, inputs, description)
     with _progress_bar(progress) as report:
         answers = run_job(

@@ -97,7 +97,7 @@ def as_comparisons(pairs: Any, outcomes: np.ndarray, judges: str | np.ndarray) -
 def earlier_comparisons(inputs: Inputs) -> pl.DataFrame:
     """The answered comparisons that the user gave."""
     if inputs.rankings:
-        inputs = Inputs(inputs.predictions, inputs.references, inputs.comparisons, (), inputs.sheet)
+        inputs = inputs.with_answers(inputs.comparisons, ())
     study = inputs.whole_study
     links = study.links
     return as_comparisons(
@@ -124,7 +124,7 @@ def with_comparisons(inputs: Inputs, comparisons: pl.DataFrame) -> Inputs:
         load=lambda position: frame.lazy().select(cell=pl.nth(position)),
         place=lambda row: f"position {row}",
     )
-    return Inputs(inputs.predictions, inputs.references, [table], inputs.rankings, inputs.sheet)
+    return inputs.with_answers([table], inputs.rankings)
 
 
 def _choose(inputs: Inputs, so_far: pl.DataFrame, plan: Rounds, budget: int | None) -> list[Pair]:

@@ -9,7 +9,7 @@ import jax
 
 from rankrefine_jax._numerics import traces
 
-_HASTE: dict[str, Any] = {
+_QUICK_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
     "xla_llvm_disable_expensive_passes": True,
     "xla_cpu_parallel_codegen_split_count": 4,
@@ -18,16 +18,16 @@ _HASTE: dict[str, Any] = {
 }
 if jax.__version_info__ < (0, 11):
     # This halves the time to compile, and costs little time to run. Later versions lack it.
-    _HASTE["xla_cpu_use_fusion_emitters"] = False
+    _QUICK_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 if jax.__version_info__[:2] == (0, 10):
     # This library is slow at the models' many sums over two or three terms.
-    _HASTE["xla_cpu_experimental_ynn_fusion_type"] = ""
+    _QUICK_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
 
 
 @functools.cache
-def in_haste(function: Callable[..., Any]) -> jax.stages.Wrapped:
+def quick_jit(function: Callable[..., Any]) -> jax.stages.Wrapped:
     """`jax.jit` with fewer optimisations. JAX allows that only outside other transformations."""
-    return jax.jit(traces.remembered(function), compiler_options=_accepted(*_HASTE.items()))
+    return jax.jit(traces.remembered(function), compiler_options=_accepted(*_QUICK_OPTIONS.items()))
 
 
 @functools.cache
@@ -47,8 +47,8 @@ class Ahead(ThreadPoolExecutor):
         super().__init__(max_workers=3)
 
     def compile(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any, Future]:
-        """The shapes of `in_haste(function)(*arguments)`, and the compiled function to come."""
-        lowered = in_haste(function).lower(*arguments)
+        """The shapes of `quick_jit(function)(*arguments)`, and the compiled function to come."""
+        lowered = quick_jit(function).lower(*arguments)
         return shapes_of(lowered.out_info), self.submit(lowered.compile)
 
 

@@ -1,4 +1,4 @@
-"""Normal beliefs and the messages that update them, for expectation propagation. Elementwise."""
+"""Normal beliefs and the sites that update them, for expectation propagation. Elementwise."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import erfc
 
-# A message may have negative precision, but never takes more than this share of a belief's.
+# Taking a site out can round to a negative precision. That never takes more than this share.
 _MOST_TAKEN = 0.7
 
 
@@ -19,16 +19,13 @@ class Site(NamedTuple):
     precision: Array
     shift: Array
 
-    def plus(self, other: "Site") -> "Site":
-        return Site(self.precision + other.precision, self.shift + other.shift)
-
     def minus(self, other: "Site") -> "Site":
         return Site(self.precision - other.precision, self.shift - other.shift)
 
-    def at_least(self, precision: Array | float, at: Array) -> "Site":
-        """With no less than this precision, and the same slope at one point."""
-        raised = jnp.maximum(self.precision, precision)
-        return Site(raised, self.shift + (raised - self.precision) * at)
+    @property
+    def location(self) -> Array:
+        """Where it peaks."""
+        return self.shift / jnp.maximum(self.precision, 1e-30)
 
     def blurred(self, var: Array) -> "Site":
         """What this says of `x`, if it is a factor on `x` plus normal noise."""
@@ -49,19 +46,25 @@ class Normal(NamedTuple):
         moved = (self.mean - other.mean) ** 2 + (jnp.sqrt(self.var) - jnp.sqrt(other.var)) ** 2
         return jnp.sqrt(jnp.mean(moved / self.var))
 
-    def log_overlap(self, site: Site) -> Array:
-        """The part of the log of the product's integral that depends on the variance."""
+    def log_expectation(self, site: Site) -> Array:
+        """The log of the site's mean under this belief."""
         growth = jnp.maximum(1 + self.var * site.precision, 1 - _MOST_TAKEN)
         slope = site.shift - site.precision * self.mean
-        return (self.var * slope**2 / growth - jnp.log(growth)) / 2
+        spread = self.var * slope**2 / growth - jnp.log(growth)
+        return (self.mean * (site.shift + slope) + spread) / 2
 
-    def matching_site(self, slope: Array, bend: Array) -> Site:
+    def log_overlap(self, site: Site) -> Array:
+        """The same of the site scaled to a peak of 1, which keeps the digits of a sharp one."""
+        growth = 1 + self.var * site.precision
+        return -(site.precision * (site.location - self.mean) ** 2 / growth + jnp.log(growth)) / 2
+
+    def matching_site(self, slope: Array, curvature: Array) -> Site:
         """The site that moves this cavity as a likelihood does.
 
-        `slope` and `-bend` are the derivatives in the mean of the log of its expectation.
+        `slope` and `-curvature` are the derivatives in the mean of the log of its expectation.
         """
-        gain = 1 / (1 - self.var * bend)
-        return Site(bend * gain, (slope + self.mean * bend) * gain)
+        gain = 1 / (1 - self.var * curvature)
+        return Site(curvature * gain, (slope + self.mean * curvature) * gain)
 
 
 def log_between(low: Array, high: Array) -> Array:
@@ -73,7 +76,7 @@ def log_between(low: Array, high: Array) -> Array:
     return near + jnp.log(-jnp.expm1(jnp.minimum(far - near, -1e-6)))
 
 
-def slope_and_bend(function: Callable[[Array], Array], at: Array) -> tuple[Array, Array]:
+def slope_and_curvature(function: Callable[[Array], Array], at: Array) -> tuple[Array, Array]:
     """An elementwise function's first derivative, and minus its second."""
     ones = jnp.ones_like(at)
     slope, second = jax.jvp(lambda x: jax.jvp(function, (x,), (ones,))[1], (at,), (ones,))

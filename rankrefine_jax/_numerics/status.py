@@ -30,6 +30,7 @@ class Status(enum.IntEnum):
     COARSE_QUADRATURE = 10
     UNSETTLED = 11
     OUTLYING_LABEL = 12
+    EXTRAPOLATED = 13
 
     INVALID_INPUT = 100
     NOT_CONVERGED = 101
@@ -94,12 +95,16 @@ _MESSAGES = {
         "the stated tolerance."
     ),
     Status.UNSETTLED: (
-        "The fit or its messages were still moving at the last step, so the results are rough. "
+        "The fit or its sites were still moving at the last step, so the results are rough. "
         "Hold them against NUTS with `rankrefine check`."
     ),
     Status.OUTLYING_LABEL: (
         "The value is so far from what everything else says of its item that it was taken for a "
         "blunder, and left out of the fit. Check its digits and its unit."
+    ),
+    Status.EXTRAPOLATED: (
+        "The prediction or a score lies beyond those of all the references, so the interval is "
+        "wider. If it is a code for a failure, leave the cell empty. If not, measure such an item."
     ),
     Status.INVALID_INPUT: (
         "An input is out of range. Predictions and compared references must be finite, std and "

@@ -17,7 +17,7 @@ from rankrefine_jax._numerics import likelihood
 from rankrefine_jax._plots import canvas
 from rankrefine_jax._plots.canvas import Axes
 from rankrefine_jax._plots.subject import Subject, quietly
-from rankrefine_jax._workflows.calibrated.solution import solve, without_regressor
+from rankrefine_jax._workflows.calibrated.solution import solve
 from rankrefine_jax._workflows.paper.methods import reference_prior
 from rankrefine_jax._workflows.paper.settings import choose_std
 from rankrefine_jax._workflows.refining import refine_study
@@ -76,7 +76,7 @@ def draw(
     assert one.query_ids is not None
     name = quote(one.query_ids[0])
     std = one.std if subject.options.std is None else subject.options.std
-    if std == 0 and (not subject.is_calibrated or subject.fit.is_version_1):
+    if std == 0 and (not subject.is_calibrated or subject.fit.limitation):
         raise InputError(f"The query {name} has std 0, so it has no curves to draw.")
     curves = _calibrated(subject, index, one) if subject.is_calibrated else _paper(subject, one)
     if samples is True:
@@ -147,11 +147,8 @@ def _window(one: Study, *ends: float) -> tuple[float, float]:
 def _calibrated(subject: Subject, index: int, one: Study) -> Curves:
     fit, study, level = subject.fit, subject.study, subject.options.level
     others = subset(study.links, (study.links.left != index) & (study.links.right != index))
-    solutions = (
-        solve(fit, study.with_links(others)),
-        without_regressor(fit, study, index),
-        solve(fit, study),
-    )
+    whole = solve(fit, study)
+    solutions = solve(fit, study.with_links(others)), whole.without_regressor(index), whole
     prior, ranking, both = (solution.only(index).quantiles(_LEVELS)[0] for solution in solutions)
     levels = np.array([0.5, (1 - level) / 2, (1 + level) / 2])
     refined, lower, upper = solutions[-1].only(index).quantiles(levels)[0]

@@ -1,14 +1,17 @@
 """Ragged comparisons as padded blocks, in a few shapes so that compilations are reused."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rankrefine_jax._data.progress import report_progress
+from rankrefine_jax._data.study import Study
 
-_NARROWEST = 32
+_NARROWEST, _CHECKED_AT_ONCE = 32, 32
 _SMALL_CELLS, _LARGE_CELLS = 2**13, 2**18
 
 
@@ -82,3 +85,22 @@ def map_batches(
         for whole, block in zip(gathered, blocks, strict=True):
             whole[batch.queries] = block
     return gathered
+
+
+def check_in_batches(
+    check: Callable[[jax.Array, Batch], Any], key: jax.Array, study: Study, queries: np.ndarray
+) -> Any:
+    """The `Check` of these queries against NUTS, for a method that takes each query alone."""
+    counts, kinds = study.counts[queries], []
+    skipped = np.cumsum(study.counts)[queries] - np.cumsum(counts)
+
+    def run(batch: Batch) -> list[np.ndarray]:
+        positions = batch.positions + batch.take(skipped)[:, None]
+        in_study = replace(batch, queries=queries[batch.queries], positions=positions)
+        found = jax.device_get(check(jax.random.fold_in(key, batch.queries[0]), in_study))
+        kinds.append(type(found))
+        return list(found._replace(samples=np.moveaxis(found.samples, -1, 0)))
+
+    fields = map_batches(run, counts, max_rows=_CHECKED_AT_ONCE)
+    found = kinds[0](*fields)
+    return found._replace(samples=np.moveaxis(found.samples, 0, -1))

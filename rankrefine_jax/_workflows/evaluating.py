@@ -50,7 +50,9 @@ def evaluate(result: Table, truth: Table, options: Options) -> Columns:
     estimates = {name: column(name) for name in ("prediction", "refined")}
     rows = np.isfinite(values + estimates["refined"])
     if result.has("status"):
-        rows &= (result.text("status") != "reference").fill_null(True).to_numpy()
+        rows &= (
+            ~result.text("status").fill_null("").is_in(["reference", "outlying_label"]).to_numpy()
+        )
     if not rows.any():
         raise InputError(
             f"No query of {result.name} has a value in {truth.name}. Check that they share ids."

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from rankrefine_jax._data.inputs import Inputs
-from rankrefine_jax._data.messages import InputError, option, quote, quote_all, warn
+from rankrefine_jax._data.messages import InputError, logger, option, quote, quote_all, warn
+from rankrefine_jax._data.numbers import values_or_limits
 from rankrefine_jax._data.study import Study
-from rankrefine_jax._data.table import header_key
+from rankrefine_jax._data.table import Table, header_key
 from rankrefine_jax._workflows.calibrated.fit import Fit
-from rankrefine_jax._workflows.calibrated.method import stored_fit
+from rankrefine_jax._workflows.calibrated.stored import stored_fit
 from rankrefine_jax._workflows.options import Options
 from rankrefine_jax._workflows.scores import with_scores
 
@@ -18,24 +19,28 @@ def study_of(inputs: Inputs, options: Options) -> Study:
     if options.method != "calibrated":
         return _query_by_query(inputs, options, f"The method {options.method!r}")
     fit = None if options.calibration is None else stored_fit(options.calibration)
-    if fit and fit.is_version_1:
-        return _with_std(
-            _query_by_query(inputs, options, "A calibration of version 1"), options.std
-        )
+    if fit and fit.limitation:
+        return _with_std(_query_by_query(inputs, options, fit.limitation), options.std)
+    if fit is None:
+        inputs.require_references()
+    elif inputs.sheet and not (inputs.sheet.has("value") or inputs.measurements):
+        logger.info("%s has no column 'value', so every item is a query.", inputs.sheet.name)
 
     groups = options.groups
     if groups is None:
         names = fit.groups if fit else ["group"]
-        groups = [name for name in names if inputs.references.is_filled(name)]
+        table = inputs.references if inputs.references.height else inputs.predictions
+        groups = [name for name in names if table.is_filled(name)]
     elif fit and (unknown := set(groups) - set(fit.groups)):
         raise InputError(f"The calibration has no grouping {quote(min(unknown))}. Calibrate again.")
     study = replace(
-        inputs.whole_study,
+        inputs.whole_study_with(fit.pairing) if fit else inputs.whole_study,
         scores={name: inputs.scores(name) for name in _score_names(inputs, options, fit)},
         groups={name: inputs.grouping(name) for name in groups},
         bounds=options.bounds or (None, None),
     )
-    _check_bounds(inputs, study)
+    for labels in filter(None, (inputs.sheet or inputs.references, inputs.measurements)):
+        _check_bounds(labels, study.bounds)
     return _with_std(study, options.std)
 
 
@@ -53,8 +58,9 @@ def _score_names(inputs: Inputs, options: Options, fit: Fit | None) -> list[str]
 
 
 def _query_by_query(inputs: Inputs, options: Options, who: str) -> Study:
-    if inputs.rankings:
-        raise InputError(f"{who} takes no rankings. Fit the method 'calibrated' afresh.")
+    for name, given in {"rankings": inputs.rankings, "measurements": inputs.measurements}.items():
+        if given:
+            raise InputError(f"{who} takes no {name}. Fit the method 'calibrated' afresh.")
     study = inputs.study
     for name in options.score or ():
         study = with_scores(study, inputs.numbers(name), f"score: {name}")
@@ -68,13 +74,9 @@ def _with_std(study: Study, std: float | None) -> Study:
     return replace(study, std=np.full(study.n_queries, float(std)), reference_std=None)
 
 
-def _check_bounds(inputs: Inputs, study: Study) -> None:
-    values = study.reference_value[np.argsort(inputs.reference_rows)]
-    for end, word, passes in zip(
-        study.bounds, ("below", "above"), (np.less, np.greater), strict=True
-    ):
+def _check_bounds(table: Table, bounds: tuple[float | None, float | None]) -> None:
+    for end, word, passes in zip(bounds, ("below", "above"), (np.less, np.greater), strict=True):
         if end is not None:
+            faulty = passes(values_or_limits(table)[0], end)
             remedy = f"Correct it, or widen {option('bounds')}."
-            inputs.references.check(
-                "value", passes(values, end), f"is {word} the bound {end:g}", remedy
-            )
+            table.check("value", faulty, f"is {word} the bound {end:g}", remedy)

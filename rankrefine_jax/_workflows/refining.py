@@ -55,7 +55,7 @@ def refine_table(
     Args:
         predictions: the queries: `id`, `prediction` and optionally `std`.
         references: the items of known value: `id`, `value` and optionally an out-of-sample
-            `prediction`, `std` and `group`.
+            `prediction`, `std` and `group`. With a `calibration`, it may have no rows.
         comparisons: `left`, `right`, `outcome` (1 where left is greater) and optionally `judge`.
             Each row holds any two items, though only `calibrated` uses two queries. None stands
             for no comparisons.
@@ -151,7 +151,8 @@ def announce(study: Study) -> None:
 
 def with_status_words(columns: Columns, study: Study) -> Columns:
     """The columns, with names for the status codes. Any rows past the queries are references."""
-    words = np.full(len(columns["status"]), "reference", object)
+    is_blunder = columns["status"] == Status.OUTLYING_LABEL
+    words = np.where(is_blunder, "outlying_label", "reference").astype(object)
     words[: study.n_queries] = _status_words(columns["status"][: study.n_queries])
     return columns | {"status": words}
 

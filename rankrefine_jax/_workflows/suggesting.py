@@ -10,8 +10,8 @@ from rankrefine_jax._data.messages import logger, quote_all
 from rankrefine_jax._workflows.calibrated.choosing import Request, choose_pairs
 from rankrefine_jax._workflows.calibrated.fit import fit_study
 from rankrefine_jax._workflows.calibrated.measuring import worth_measuring
-from rankrefine_jax._workflows.calibrated.method import stored_fit
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy, solve
+from rankrefine_jax._workflows.calibrated.stored import stored_fit
 from rankrefine_jax._workflows.gathering import study_of
 from rankrefine_jax._workflows.options import Options, check_counts
 

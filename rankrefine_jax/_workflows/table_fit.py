@@ -43,7 +43,7 @@ class TableFit:
     _inputs: Inputs = field(repr=False)
     _solution: SolvedStudy = field(repr=False)
     _warnings: tuple[str, ...] = field(default=(), repr=False)
-    _is_reused: bool = field(default=False, repr=False)  # the calibration was given
+    _given: object = field(default=None, repr=False)  # the calibration, if one was given
 
     @property
     def status(self) -> Status:
@@ -52,7 +52,14 @@ class TableFit:
 
     @property
     def report(self) -> Report:
-        """What held-out references say to expect. It is measured on first use. Print it."""
+        """What held-out references say to expect. It is measured on first use. Print it.
+
+        A batch with too few references to measure one has the report of its calibration.
+        """
+        if self._assessment.quantiles is None and isinstance(
+            self._given, TableFit | TableCalibration
+        ):
+            return self._given.report
         return self._assessment.report
 
     def table(
@@ -66,8 +73,10 @@ class TableFit:
         """Every row and column of the items, in order, with the result's columns added.
 
         They are `refined`, `refined_std`, `lower`, `upper`, `n_comparisons` and `status`, and they
-        replace those of an earlier result. A reference has its value as `refined`, and the status
-        `reference`. The options are those of `refine_table`; only queries compete for the `top`.
+        replace those of an earlier result. A reference has the status `reference`, and as
+        `refined` its value or, if its labels are noisy, its posterior's median. One that was taken
+        for a blunder has the model's estimate, and the status `outlying_label`. The options are
+        those of `refine_table`; only queries compete for the `top`.
         """
         options = Options(
             level=level, threshold=threshold, top=top, lower_is_better=lower_is_better
@@ -150,7 +159,7 @@ class TableFit:
                 is installed. By default, a column of SMILES and one called `name`, `title`,
                 `description` or `text`.
         """
-        earlier = self._fit if self._is_reused else None
+        earlier = None if self._given is None else self._fit
         options = Options(level=level, threshold=threshold, top=top, calibration=earlier)
         check_page(Path(path), options)
         request = request_of(
@@ -182,6 +191,7 @@ def fit_table(
     comparisons: Frame | None = None,
     *,
     rankings: Frame | None = None,
+    measurements: Frame | None = None,
     scores: str | Sequence[str] = (),
     groups: str | Sequence[str] | None = None,
     bounds: tuple[float | None, float | None] | None = None,
@@ -193,10 +203,14 @@ def fit_table(
 
     Args:
         items: `id` and `value`, which is empty for a query and may be a limit such as `<3`.
-            Optionally `prediction`, `std`, `group`, and any other columns.
+            Optionally `prediction`, `std`, `group`, and any other columns. With `measurements` or
+            a `calibration`, `value` may be all empty or absent.
         comparisons: `left`, `right`, `outcome` and optionally `judge`, for any two items.
         rankings: `list`, `id`, `rank` and optionally `judge`. Rank 1 is the greatest, and equal
-            ranks tie.
+            ranks leave two items unordered.
+        measurements: `id`, `value` and optionally that value's `std`, with any number of rows for
+            an item. They add to the items' `value`. An error that is not stated is fitted from the
+            repeats, and without any repeats such a value is exact.
         scores: columns of `items` that may say something of the value, on any scale, in either
             direction, and with gaps.
         groups: columns of `items` that group them. By default `group`, if there is one.
@@ -219,10 +233,12 @@ def fit_table(
     >>> print(np.abs(result["refined"].to_numpy() - truth).max() < 0.8, result["status"][0])
     True reference
     """
+    if isinstance(calibration, str | os.PathLike):
+        calibration = TableCalibration.load(calibration)
     options = Options(score=scores, groups=groups, bounds=bounds, calibration=calibration)
     with noting_warnings() as noted:
-        inputs = from_sheet(items, comparisons, rankings)
+        inputs = from_sheet(items, comparisons, rankings, measurements)
         study = study_of(inputs, options)
         announce(study)
         solution = solved(study, calibration)
-    return TableFit(items, inputs, solution, tuple(noted), calibration is not None)
+    return TableFit(items, inputs, solution, tuple(noted), calibration)

@@ -11,7 +11,8 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import rankrefine_jax as rr
-from rankrefine_jax._models.calibrated import whole
+from rankrefine_jax._models.calibrated import solver
+from rankrefine_jax._numerics import compiling
 
 DEVICES = 2
 POOL = np.linspace(-2, 2, 12, dtype="float32")
@@ -41,9 +42,13 @@ def check_infer():
     alone = rr.infer(values, left, right, outcomes)
     mesh = jax.make_mesh((DEVICES,), ("pairs",))
     shards = jax.device_put(outcomes, NamedSharding(mesh, PartitionSpec("pairs")))
-    with mock.patch.object(whole, "propagate", wraps=whole.propagate) as propagate:
+    quick_jit = compiling.quick_jit
+    propagate = mock.Mock(wraps=quick_jit(solver.propagate))
+    with mock.patch.object(
+        compiling, "quick_jit", lambda x: propagate if x is solver.propagate else quick_jit(x)
+    ):
         shared = rr.infer(values, left, right, shards, calibration=alone.calibration)
-    answers = whole.propagate(*propagate.call_args.args)[1].messages.answers.shift
+    answers = propagate(*propagate.call_args.args).sites.answers.shift
     assert answers.sharding.shard_shape(answers.shape) == (len(answers) // DEVICES,)
     distance = np.abs(np.asarray(shared.posterior.median) - np.asarray(alone.posterior.median))
     assert (distance <= 0.01 * np.asarray(alone.posterior.std)).all()

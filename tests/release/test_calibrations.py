@@ -1,7 +1,7 @@
 """Calibrations that a release saved still open, and give what that release gave.
 
-`write_samples.py` and `write_samples_v2.py` wrote the folders. Only public names are used, so the
-model is free to change.
+The scripts `write_samples*.py` wrote the folders. Only public names are used, so the model is
+free to change.
 """
 
 import json
@@ -15,7 +15,7 @@ import rankrefine_jax as rr
 
 SAMPLES = Path(__file__).parent / "calibrations"
 FIRST = [f"v1-{x}" for x in ("judges", "side-bias", "score-groups", "graded", "piled", "opinion")]
-SECOND = ["v2-positive", "v2-graded", "v2-piled"]
+LATER = ["v2-positive", "v2-graded", "v2-piled", "v3-piled"]
 TOLERANCE = 0.05  # in posterior standard deviations
 PROBABILITY_TOLERANCE = 0.02  # what a shift of that size does to a normal's tail, at most
 ROUNDING = 1e-4  # where the standard deviation is 0, as for a reference
@@ -23,7 +23,7 @@ ROUNDING = 1e-4  # where the standard deviation is 0, as for a reference
 pytestmark = pytest.mark.filterwarnings("ignore::rankrefine_jax.DataWarning")
 
 
-@pytest.fixture(params=FIRST + SECOND)
+@pytest.fixture(params=FIRST + LATER)
 def folder(request):
     return SAMPLES / request.param
 
@@ -99,12 +99,12 @@ def test_refine_table_gives_the_released_results(folder):
     assert_refines_as_released(folder, folder / "calibration.json")
 
 
-@only(SECOND)
+@only(LATER)
 def test_fit_table_gives_the_released_results(folder):
     assert_fits_as_released(folder, folder / "calibration.json")
 
 
-@only(["v2-positive", "v2-piled"])
+@only(["v2-positive", "v2-piled", "v3-piled"])
 @pytest.mark.parametrize("by", ["series", "plate"])
 def test_the_means_of_groups_are_as_released(folder, by):
     found = fit_later_batch(folder, folder / "calibration.json").means(by)
@@ -123,7 +123,7 @@ def test_saving_an_old_calibration_again_keeps_its_meaning(folder, tmp_path):
     check(folder, tmp_path / "again.json")
 
 
-@only(SECOND)
+@only(LATER)
 def test_infer_gives_the_released_results(folder):
     model = rr.TableCalibration.load(folder / "calibration.json").model
     found = rr.infer(**read_arrays(folder / "study.json"), calibration=model)
@@ -162,7 +162,7 @@ def test_the_report_the_judges_and_the_status_are_as_saved(folder):
     for method, row in saved["held_out"].items():
         assert {name: getattr(report.held_out[method], name) for name in row} == row
     assert saved["verdict"] in str(report)
-    if folder.name in SECOND:
+    if folder.name in LATER:
         assert (report.gain, list(report.gain_interval)) == (saved["gain"], saved["gain_interval"])
         for name in ("sources", "forecasts"):
             for found, row in zip(getattr(report, name), saved[name], strict=True):

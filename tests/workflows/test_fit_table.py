@@ -121,6 +121,17 @@ def test_one_long_list_costs_a_few_comparisons_an_item():
     assert error(table) < 0.45
 
 
+def test_long_lists_of_several_simulated_judges_settle_and_their_intervals_hold():
+    rankings = lists(200, 4, noise=1.5).with_columns(judge="list")
+    fit = rr.fit_table(ITEMS, rankings=rankings, **COLUMNS)
+    table = fit.table()
+    assert fit.status == rr.Status.OK
+    # The best estimate from the score, the groups and four such opinions misses by 0.48.
+    assert error(table) < 0.62
+    is_held = ((table["lower"] <= TRUTH) & (table["upper"] >= TRUTH)).to_numpy()
+    assert is_held[~IS_KNOWN].mean() > 0.8
+
+
 def test_a_limit_is_read_as_a_limit():
     text = pl.when(pl.col("value") < -1).then(pl.lit("< -1")).otherwise(pl.col("value").cast(str))
     items = ITEMS.with_columns(value=text.fill_null("NA"))

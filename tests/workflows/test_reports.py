@@ -129,7 +129,7 @@ def test_version_1_opens_and_means_what_it_meant():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda content: content.update(version=3), "version 3.*Upgrade"),
+        (lambda content: content.update(version=4), "version 4.*Upgrade"),
         (lambda content: content.pop("format"), "not a calibration"),
         (lambda content: content["model"].pop("opinion"), "lacks the entry 'opinion'"),
         (lambda content: content["model"]["scale"]["label"].pop(), "wrong length"),

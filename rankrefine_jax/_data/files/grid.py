@@ -9,7 +9,7 @@ import polars as pl
 
 from rankrefine_jax._data.frames import cell_text
 from rankrefine_jax._data.messages import InputError, logger, quote
-from rankrefine_jax._data.table import COLUMNS, REQUIRED, Table, as_text, header_key
+from rankrefine_jax._data.table import COLUMNS, REQUIRED, Table, as_text, header_key, indispensable
 
 HEADER_WITHIN = 100  # rows
 
@@ -43,11 +43,15 @@ class Reading:
     def is_header(self, row: Iterable[str]) -> bool:
         return self.matches(row) == len(REQUIRED[self.role])
 
+    def suffices(self, row: Sequence[str]) -> bool:
+        """Whether a row can be the header, if none names all the required columns."""
+        return all(self.positions(row, choices) for choices in indispensable(self.role))
+
     def likeness(self, row: Sequence[str]) -> tuple[int, int]:
         """Orders rows by how much they look like the header, so a fault is shown on the best."""
         if self.is_header(row):
             return len(REQUIRED[self.role]), 0
-        return self.matches(row), sum(bool(cell.strip()) for cell in row)
+        return self.matches(row), sum(bool(cell.strip()) for cell in self.named(row))
 
     def positions(self, headers: Sequence[str], columns: Iterable[str]) -> list[int]:
         """Where any of these columns stand, under the user's name or else under ours."""
@@ -66,7 +70,7 @@ class Reading:
         position = next((i for i, key in enumerate(keys) if _NO_NAME.fullmatch(key)), before_first)
         if position >= 0 and self.lacks_ids(headers):
             named[position] = "id"
-        return named if self.is_header(named) else list(headers)
+        return named if self.suffices(named) else list(headers)
 
     def table(
         self,

@@ -44,6 +44,8 @@ class RowPattern:
         )
         if len(ids) < len(self._ids) or not all(ids):
             return False
+        if not self._measures:
+            return len(cells) == len(self._headers)
         if any(_NUMBER.fullmatch(cell) for cell in measures):
             return True
         # A word or a gap turns up in prose too, so the line must be about as wide as a row.

@@ -62,6 +62,7 @@ def _choose_sheet(workbook: CalamineWorkbook, path: Path, reading: Reading) -> _
     loaded = (_load(workbook, path, sheet, reading) for sheet in named or names)
     sheets = [sheet for sheet in loaded if sheet]
     fitting = [sheet.name for sheet in sheets if reading.is_header(sheet.headers)]
+    fitting = fitting or [sheet.name for sheet in sheets if reading.suffices(sheet.headers)]
     if len(fitting) > 1:
         raise InputError(
             f"{path} has several sheets that could hold the {reading.role}: {quote_all(fitting)}. "

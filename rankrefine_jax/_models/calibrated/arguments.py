@@ -1,28 +1,19 @@
 """The arguments of `infer` and `calibrate`: checked, made safe, and padded to a few shapes."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from rankrefine_jax._models.calibrated.arrangement.pairs import AnswerArrays
-from rankrefine_jax._models.calibrated.arrangement.sample import room_for
-from rankrefine_jax._models.calibrated.model.features import ItemArrays
+from rankrefine_jax._models.calibrated.arrangement import sample
+from rankrefine_jax._models.calibrated.model.tables import Answers, Items, Labels, Tables
 from rankrefine_jax._numerics import shapes
 
 MAX_SCORES, MAX_GROUPINGS = 128, 8
+# Of measured groups, in all the groupings but the largest; and of those times the items.
+MAX_LEVELS, MAX_CELLS = 2048, 2**28
 _INDICES = ("left", "right", "judges", "groups")
-
-
-class Arrays(NamedTuple):
-    """A study in which whatever was out of range is missing."""
-
-    items: ItemArrays
-    answers: AnswerArrays
-    is_sound: Array  # each item's own inputs were in range
-    is_valid: Array  # the values and the answers were
 
 
 def as_indices(name: str, value: Any) -> Any:
@@ -53,44 +44,77 @@ def checked(**given: Any) -> dict[str, Any]:
     return arrays
 
 
-def arrays_of(items: dict[str, Any], answers: dict[str, Any], dtype: np.dtype) -> Arrays:
-    """From what `checked` gave. It stays in NumPy unless an array is traced."""
-    xp: Any = jnp if any(isinstance(x, jax.core.Tracer) for x in (items | answers).values()) else np
+def tables_of(items: dict[str, Any], answers: dict[str, Any], dtype: np.dtype) -> Tables:
+    """From what `checked` gave. A column stays in NumPy unless it depends on a traced one."""
     n, m = len(items["values"]), len(answers["outcomes"])
-    sizes = room_for(items=n), room_for(answers=m)
 
     def column(name: str, default: float, padding: float) -> Any:
-        source, rows, size = (
-            (items, n, sizes[0]) if name in ItemArrays._fields else (answers, m, sizes[1])
-        )
-        array = xp.asarray(source.get(name, default), np.int32 if name in _INDICES else dtype)
+        of_items = name in (*Items._fields, "values", "censored")
+        source, rows = (items, n) if of_items else (answers, m)
+        given, xp = source.get(name, default), _namespace(source.get(name))
+        array = xp.asarray(given, np.int32 if name in _INDICES else dtype)
         array = xp.broadcast_to(array, (rows, *array.shape[1:]))
         if name in ("scores", "groups") and array.ndim == 1:
             array = array[:, None][:, : int(name in source)]
-        return xp.concatenate(
-            [array, xp.full((size - rows, *array.shape[1:]), padding, array.dtype)]
-        )
+        size = sample.room_for(items=n) if of_items else sample.room_for(answers=m)
+        return sample.padded(array, size, padding)
 
-    values, prediction, std, scores = (
-        column(name, np.nan, np.nan) for name in ("values", "prediction", "std", "scores")
-    )
+    prediction, std, scores = (column(x, np.nan, np.nan) for x in ("prediction", "std", "scores"))
+    xp = _namespace(prediction, std, scores)
     is_sound = ~(xp.isinf(prediction) | xp.isinf(std) | (std < 0) | xp.isinf(scores).any(axis=1))
     prediction, std = (xp.where(is_sound, x, np.nan) for x in (prediction, std))
-    safe = ItemArrays(
-        xp.where(xp.isinf(values), np.nan, values),
-        column("censored", 0, 0),
-        prediction,
-        std,
-        xp.where(is_sound[:, None], scores, np.nan),
-        column("groups", -1, -1),
-    )
+    scores = xp.where(is_sound[:, None], scores, np.nan)
 
+    values, censored = column("values", np.nan, np.nan), column("censored", 0, 0)
     left, right, judges = (column(name, 0, 0) for name in ("left", "right", "judges"))
     outcomes, weights = column("outcomes", np.nan, np.nan), column("weights", 1, 0)
+    xp = _namespace(left, right, judges, outcomes, weights)
     is_usable = (outcomes >= 0) & (outcomes <= 1) & (weights >= 0) & xp.isfinite(weights)
     is_usable &= (xp.minimum(left, right) >= 0) & (xp.maximum(left, right) < n)
-    is_valid = xp.all(is_usable | xp.isnan(outcomes) | (weights == 0)) & ~xp.isinf(values).any()
-    heard = AnswerArrays(
-        *(xp.where(is_usable, x, 0) for x in (left, right, outcomes, weights, judges))
+    is_valid = xp.all(is_usable | xp.isnan(outcomes) | (weights == 0))
+    return Tables(
+        Items(prediction, std, scores, column("groups", -1, -1)),
+        _labels(values, censored),
+        Answers(*(xp.where(is_usable, x, 0) for x in (left, right, outcomes, weights, judges))),
+        is_sound,
+        ~_namespace(values).isinf(values).any() & is_valid,
     )
-    return Arrays(safe, heard, is_sound, is_valid)
+
+
+def level_counts(tables: Tables) -> tuple[int, ...]:
+    """The room for each grouping's measured groups. Where they are traced, it is for any."""
+    groups, labels = tables.items.groups, tables.labels
+    if _namespace(groups, labels.value) is np:
+        measured = groups[labels.item[np.isfinite(labels.value)]]
+        counts = [len(np.unique(x[x >= 0])) for x in measured.T]
+        smaller = sum(counts) - max(counts, default=0)
+        if smaller > (limit := min(MAX_LEVELS, MAX_CELLS // len(groups))):
+            raise ValueError(
+                f"Beside the largest grouping, {smaller:,} groups have references, and the limit "
+                f"for so many items is {limit:,}. Leave a grouping out, or merge its groups."
+            )
+    else:
+        is_traced = _namespace(groups) is jnp
+        found = (
+            [len(groups)] * groups.shape[1] if is_traced else [len(np.unique(x)) for x in groups.T]
+        )
+        room = min(MAX_LEVELS // 2, MAX_CELLS // len(groups))
+        counts = [
+            min(count, len(labels.item), count if g == np.argmax(found) else room)
+            for g, count in enumerate(found)
+        ]
+    return tuple(min(sample.rounded_up(count, 64), sample.MAX_ITEMS) for count in counts)
+
+
+def _labels(values: Any, censored: Any) -> Labels:
+    """One exact label for each reference, or where the values are traced a row for every item."""
+    xp = _namespace(values)
+    item = np.flatnonzero(np.isfinite(values)) if xp is np else np.arange(len(values))
+    size = sample.room_for(labels=len(item)) if xp is np else len(item)
+    values = xp.where(xp.isinf(values), np.nan, values)
+    exact = np.zeros(len(item), values.dtype)
+    return sample.padded_labels(item, values[item], censored[item], exact, size=size)
+
+
+def _namespace(*arrays: Any) -> Any:
+    return jnp if any(isinstance(x, jax.core.Tracer) for x in arrays) else np

@@ -1,12 +1,70 @@
-"""`Calibration`: a fit, of today's model or read from a file of the first release."""
+"""`Calibration`, and what the rest of the package asks of the fitted model inside it."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jaxtyping import Bool, Float
 
-from rankrefine_jax._models.calibrated.arrangement.pairs import Panel
-from rankrefine_jax._models.calibrated.inference.fitting import Model
-from rankrefine_jax._models.calibrated.version1 import FirstModel
+from rankrefine_jax._models.calibrated.model.items import Joint, Noise
+from rankrefine_jax._models.calibrated.model.labels import References
+from rankrefine_jax._models.calibrated.model.priors import Parameters
+from rankrefine_jax._models.calibrated.model.tables import Items, Labels
+from rankrefine_jax._models.calibrated.model.warp import Warp
+
+
+class Panel(NamedTuple):
+    """The judges' ids, ascending and padded. Any other counts as the typical judge."""
+
+    judges: Array
+    voices: Array  # those who gave so many of the answers that their own errors show
+
+
+class Predictive(NamedTuple):
+    """Each item under a fit, before its own labels and answers."""
+
+    prior: Joint
+    noise: Noise
+    is_extrapolated: Bool[Array, " items"]
+    # What the items share: loadings on standard normals, and on one for each of their groups.
+    signal_loadings: Float[Array, "items rank"]
+    perception_loadings: Float[Array, "items rank"]
+    group_loadings: Float[Array, "items groupings"]
+
+
+class QueryModel(Protocol):
+    """A pytree that gives the posterior of one query against references."""
+
+    def queries(self, panel: Panel, answers: int) -> Callable[[Any], Any]:
+        """What makes a `Query` of its `Comparisons`, for a batch with so many answers in all."""
+
+    def in_units(self, origins: np.ndarray, units: np.ndarray) -> Any:
+        """For `origin + unit * x` in place of each label, and then of each score."""
+
+
+class StudyModel(QueryModel, Protocol):
+    """One that also solves a whole study."""
+
+    @property
+    def parameters(self) -> Parameters: ...
+
+    @property
+    def warp(self) -> Warp: ...
+
+    @property
+    def reference_line(self) -> Float[Array, "3"]:
+        """The intercept, slope and variance of a perception, given only the warped label."""
+
+    @property
+    def widths(self) -> dict[str, int]:
+        """The number of `scores` and of `groups`."""
+
+    def predict(self, items: Items, is_query: Array, members: Array) -> Predictive: ...
+
+    def references(self, labels: Labels, predictive: Predictive) -> References: ...
 
 
 class Calibration(NamedTuple):
@@ -22,7 +80,7 @@ class Calibration(NamedTuple):
     status: Array
     findings: Array  # bit `code` is set for every warning that applies
     panel: Panel
-    model: Model | FirstModel
+    model: Any  # a `StudyModel`, or from an old file a `QueryModel`
 
 
 def check_calibration(calibration: object) -> None:
@@ -30,3 +88,9 @@ def check_calibration(calibration: object) -> None:
         raise TypeError(f"calibration must come from calibrate, not be a {type(calibration)}.")
     if calibration.status.ndim:
         raise ValueError("calibration holds a batch of fits; use jax.vmap over them.")
+
+
+def in_dtype(tree: Any, dtype: np.dtype) -> Any:
+    return jax.tree.map(
+        lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
+    )

@@ -38,7 +38,7 @@ class GapTable(NamedTuple):
         curve, var = curves(p, jnp.asarray(judge), jnp.asarray(side)), variances[judge]
         # A whole run fits past each end of every curve, so it stands for any gap that is larger.
         width = jnp.sqrt(curve.temperature**2 + var)
-        reach = jnp.max(_SATURATED * width + curve.tie_width + jnp.abs(curve.nudge))
+        reach = jnp.max(_SATURATED * width + curve.tie_width + jnp.abs(curve.side_offset))
         finest = lax.stop_gradient(reach) / (_GAPS // 2 - _LONGEST_RUN)
         spacing = finest * jnp.asarray(2 ** (level / 2), var.dtype)
         gaps = spacing * jnp.asarray(step - _GAPS // 2, var.dtype)

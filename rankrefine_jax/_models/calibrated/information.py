@@ -2,20 +2,15 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from jax.scipy.special import entr, ndtr
+from jax.scipy.special import entr
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from rankrefine_jax._models.calibrated.calibration import Calibration
-from rankrefine_jax._models.calibrated.queries import Given, map_singles
-from rankrefine_jax._models.calibrated.single import Single
-from rankrefine_jax._models.calibrated.version1 import FirstSingle
+from rankrefine_jax._models.calibrated.posteriors import Batch, map_queries
+from rankrefine_jax._models.calibrated.query import Query
 from rankrefine_jax._numerics import shapes
-
-# The posterior is taken at the quantiles of these standard normal nodes.
-_QUANTILES, _QUANTILES_OF_VERSION_1 = np.linspace(-4.2, 4.2, 56), np.linspace(-3.2, 3.2, 48)
 
 
 def information_gain(
@@ -46,6 +41,7 @@ def information_gain(
 
     With no answers yet, the reference nearest the prediction tells most:
 
+    >>> import numpy as np
     >>> import rankrefine_jax as rr
     >>> values = np.arange(20.0)
     >>> left, right = np.nonzero(~np.eye(20, dtype=bool))
@@ -54,7 +50,7 @@ def information_gain(
     >>> int(gain.argmax())
     7
     """
-    given = Given.of(
+    given = Batch.of(
         prediction=prediction,
         ref_values=ref_values,
         outcomes=outcomes,
@@ -69,19 +65,16 @@ def information_gain(
 
 @jax.jit
 def _gain(
-    calibration: Calibration, given: Given, candidates: Array, threshold: Array | None
+    calibration: Calibration, given: Batch, candidates: Array, threshold: Array | None
 ) -> Array:
     if candidates.ndim != 1:
         raise ValueError(f"candidates must have shape (c,), not {candidates.shape}.")
     if threshold is not None and threshold.ndim:
         raise ValueError(f"threshold must be a scalar, not of shape {threshold.shape}.")
 
-    def gain_of(single: Single | FirstSingle, is_valid: Array) -> Array:
-        dtype = single.met.prediction.dtype
-        nodes = _QUANTILES if isinstance(single, Single) else _QUANTILES_OF_VERSION_1
-        quantiles = jnp.asarray(nodes, dtype)
-        labels, wins = single.wins(ndtr(quantiles), candidates.astype(dtype))
-        masses = jax.nn.softmax(-(quantiles**2) / 2)
+    def gain_of(query: Query, is_valid: Array) -> Array:
+        dtype = query.comparisons.prediction.dtype
+        labels, masses, wins = query.wins(candidates.astype(dtype))
         if threshold is not None:
             is_above = labels > threshold.astype(dtype)
             sides = jnp.where(jnp.stack([~is_above, is_above]), masses[None], 0)
@@ -92,7 +85,7 @@ def _gain(
         return jnp.where(is_valid, jnp.maximum(_entropy(overall) - each, 0), jnp.nan)
 
     block = 8192 // max(len(candidates), 32)
-    gains = map_singles(gain_of, calibration, given, block=block, may_tabulate=True)
+    gains = map_queries(gain_of, calibration, given, block=block, may_tabulate=True)
     return gains.astype(shapes.float_dtype(given))
 
 

@@ -1,5 +1,6 @@
 """`Posterior`: each item's whole distribution, and how to read it."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax
@@ -83,14 +84,16 @@ def summarised(nodes: Array, cdf: Array, status: Array, count: Array) -> Posteri
     return Posterior(median, mean, std, status, count.astype(jnp.int32), nodes, cdf)
 
 
-def sweep_status(met: Array, no_win: Array, no_loss: Array, highest: Array, lowest: Array) -> Array:
+def query_status(met: Array, marks: Iterable[Array], is_extrapolated: Array) -> Array:
     """Flag a clean sweep of the references met, if it is long or reaches one of the outer ones.
 
-    The last four say whether any of those comparisons was no win, was no loss, and so on.
+    The four `marks` say whether any of those comparisons was no win, was no loss, and so on.
     """
+    no_win, no_loss, highest, lowest = marks
     above = ~no_win & ((met >= _LONG_SWEEP) | highest)
     below = ~no_loss & ((met >= _LONG_SWEEP) | lowest)
-    status = jnp.where(below, Status.BELOW_REFERENCES.value, Status.OK.value)
+    status = jnp.where(is_extrapolated, Status.EXTRAPOLATED.value, Status.OK.value)
+    status = jnp.where(below, Status.BELOW_REFERENCES.value, status)
     return jnp.where(above, Status.ABOVE_REFERENCES.value, status)
 
 

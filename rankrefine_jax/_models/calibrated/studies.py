@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from rankrefine_jax._models.calibrated import whole
-from rankrefine_jax._models.calibrated.arguments import Arrays, arrays_of, checked
-from rankrefine_jax._models.calibrated.calibration import Calibration, check_calibration
-from rankrefine_jax._models.calibrated.inference.fitting import Model
+from rankrefine_jax._models.calibrated import programs
+from rankrefine_jax._models.calibrated.arguments import checked, tables_of
+from rankrefine_jax._models.calibrated.calibration import Calibration, check_calibration, in_dtype
+from rankrefine_jax._models.calibrated.model.tables import Tables
 from rankrefine_jax._models.calibrated.result import Posterior
 from rankrefine_jax._numerics import shapes
 from rankrefine_jax._numerics.host import is_traced
@@ -24,7 +24,8 @@ class Inference(NamedTuple):
     """What `infer` returns.
 
     Attributes:
-        posterior: over all the items. A reference's is its value, or one side of its limit.
+        posterior: over all the items. A reference's is its value or one side of its limit, unless
+            that was taken for a blunder.
         calibration: the fit, or the one that was given.
         status: the gravest `Status` that applies to the whole study.
         iterations: the fit's steps and the solver's sweeps, together.
@@ -54,7 +55,7 @@ def infer(
 ) -> Inference:
     """Every item's posterior, from all the values, predictions, scores and answers of a study.
 
-    With `T` an increasing warp and `x` an item's features, its value `y` and perception `z` are
+    With `T` an increasing warp and `x` an item's covariates, its value `y` and perception `z` are
 
         T(y) = T(prediction) + a . x + group effects + e
         z    = rho * (T(y) - group effects) + b . x + sqrt(1 - rho^2) n
@@ -72,8 +73,8 @@ def infer(
         prediction: the regressor's, `(items,)`, out of sample for the references. NaN is a gap.
         std: its standard deviations. They are a hint, and the references say how far to trust it.
         scores: `(items,)` or `(items, scores)`, of any scale or direction. NaN is a gap.
-        groups: integers, `(items,)` or `(items, groupings)`; a negative one for no group. Put the
-            grouping with the most groups first: of each other, only 32 groups get an effect.
+        groups: integers, `(items,)` or `(items, groupings)`; a negative one for no group. Beside
+            the largest grouping, up to 2,048 groups may have references.
         judges: an integer from 0 for who gave each answer. A negative one is the typical judge.
         calibration: an earlier fit, in place of a new one. The columns of `scores` and `groups`,
             and the numbers of the groups and the judges, must mean what they meant to it.
@@ -105,19 +106,19 @@ def infer(
     )
     answers = checked(outcomes=outcomes, left=left, right=right, weights=weights, judges=judges)
     dtype = shapes.float_dtype(items, answers)
-    arrays = study_arrays(items, answers, calibration)
+    tables = study_tables(items, answers, calibration)
     if calibration is None:
-        calibration, steps = whole.fit_arrays(arrays, as_bounds(bounds), then_solve=True)
+        calibration, steps = programs.fit(tables, as_bounds(bounds), then_solve=True)
     elif bounds is None:
         steps = jnp.int32(0)
     else:
         raise ValueError("bounds belongs to a fit, and calibration already has its own.")
     devices = []
-    if isinstance(outcomes, Array) and not is_traced((arrays, calibration)):
+    if isinstance(outcomes, Array) and not is_traced((tables, calibration)):
         devices = sorted(outcomes.devices(), key=lambda device: device.id)
-    posterior, _, status, sweeps, *_ = whole.solve_arrays(arrays, calibration, devices)
-    posterior = _trimmed(posterior, len(items["values"]), dtype)
-    return Inference(posterior, calibration, status, steps + sweeps)
+    found = programs.solve(tables, calibration, devices=devices)
+    posterior = _trimmed(found.posterior, len(items["values"]), dtype)
+    return Inference(posterior, calibration, jnp.asarray(found.status), steps + found.sweeps)
 
 
 def calibrate(
@@ -186,37 +187,34 @@ def calibrate(
         numbers = joined("groups")
         codes = jnp.searchsorted(jnp.sort(numbers), numbers)
         items["groups"] = jnp.where(jnp.isnan(numbers), -1, codes).astype(jnp.int32)
-    arrays = arrays_of(items, answers, dtype)
-    is_valid = arrays.is_valid & arrays.is_sound.all()
+    tables = tables_of(items, answers, dtype)
+    is_valid = tables.is_valid & tables.is_sound.all()
     if judges is not None and n_judges is not None:
-        is_valid &= (arrays.answers.judges < max(n_judges, 1)).all()
-    return whole.fit_arrays(arrays._replace(is_valid=is_valid), as_bounds(None))[0]
+        is_valid &= (tables.answers.judge < max(n_judges, 1)).all()
+    return programs.fit(tables._replace(is_valid=is_valid), as_bounds(None))[0]
 
 
-def study_arrays(
+def study_tables(
     items: dict[str, Any], answers: dict[str, Any], calibration: Calibration | None
-) -> Arrays:
-    """The arrays of a study, with the columns that its calibration expects."""
+) -> Tables:
+    """The tables of a study, with the columns that its calibration expects."""
     if not len(items["values"]):
         raise ValueError("values is empty: a study needs items.")
     dtype = shapes.working_dtype(shapes.float_dtype(items, answers))
     if calibration is None:
-        return arrays_of(items, answers, dtype)
+        return tables_of(items, answers, dtype)
     check_calibration(calibration)
-    if not isinstance(calibration.model, Model):
+    if not hasattr(calibration.model, "predict"):
         raise ValueError(
             "calibration comes from a file of version 1, which models one query at a time. "
             "Use posterior or refine_table with it, or fit again."
         )
-    widths = {
-        "scores": (len(calibration.model.standards.centre) - 1, np.nan),
-        "groups": (len(calibration.model.parameters["groups"]), -1),
-    }
-    for name, (width, gap) in widths.items():
+    for name, width in calibration.model.widths.items():
+        gap = -1 if name == "groups" else np.nan
         items = {name: np.full((len(items["values"]), width), gap)} | items
         if (given := (*np.shape(items[name]), 1, 1)[1]) != width:
             raise ValueError(f"{name} has {given} columns, and calibration was fitted on {width}.")
-    return arrays_of(items, answers, dtype)
+    return tables_of(items, answers, dtype)
 
 
 def as_bounds(bounds: Bounds | None) -> Any:
@@ -229,4 +227,4 @@ def as_bounds(bounds: Bounds | None) -> Any:
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _trimmed(posterior: Posterior, items: int, dtype: np.dtype) -> Posterior:
-    return whole.in_dtype(jax.tree.map(lambda x: x[:items], posterior), dtype)
+    return in_dtype(jax.tree.map(lambda x: x[:items], posterior), dtype)

@@ -11,16 +11,16 @@ import numpyro
 from jax import Array
 from numpyro.infer import MCMC, NUTS
 
-from rankrefine_jax._models.calibrated import whole
-from rankrefine_jax._models.calibrated.arguments import Arrays
+from rankrefine_jax._models.calibrated import programs, solver
 from rankrefine_jax._models.calibrated.calibration import Calibration
-from rankrefine_jax._models.calibrated.inference import marginals, propagation, solving
+from rankrefine_jax._models.calibrated.inference import marginals, perception, propagation
 from rankrefine_jax._models.calibrated.inference.propagation import Graph
-from rankrefine_jax._models.calibrated.model.warp import Warp
+from rankrefine_jax._models.calibrated.model.tables import Tables
 from rankrefine_jax._models.calibrated.result import Posterior
+from rankrefine_jax._models.calibrated.solver import ItemFactors
 from rankrefine_jax._models.sampling import checking, nuts, transport
 from rankrefine_jax._models.sampling.checking import Check, Target
-from rankrefine_jax._models.sampling.study import hear, sample_noise, standard_normal
+from rankrefine_jax._models.sampling.twin import observe_answers, sample_values, standard_normal
 from rankrefine_jax._numerics import cells
 from rankrefine_jax._numerics.normal import Normal, Site
 
@@ -30,20 +30,20 @@ _LEAST_WARM_UP, _MAX_TREE_DEPTH, _MOST_DOUBLINGS = 300, 6, 3
 def check_items(
     key: Array,
     calibration: Calibration,
-    arrays: Arrays,
+    tables: Tables,
     found: Posterior,
     chosen: np.ndarray,
     settings: nuts.Settings,
 ) -> Check:
     """Check `found`, the posteriors of all the items, on the `chosen` queries."""
-    linked = whole.link(arrays, calibration)
-    model = whole.in_dtype(calibration.model, arrays.items.values.dtype)
-    p, graph = jax.tree.map(jnp.asarray, model.parameters), linked.graph
+    graph, outcomes = programs.graph_of(tables, calibration.panel), tables.answers.outcome
+    given = calibration.model, tables.items, tables.labels, programs.members_of(tables)
+    factors, _ = jax.jit(solver.predict)(*given)
     is_near = np.isin(graph.ends, chosen).any(axis=0)
-    posed, before, quantiles = jax.device_get(_surroundings(calibration, linked, is_near))
+    before, quantiles = jax.device_get(_surroundings(factors, graph, outcomes, is_near))
     members, graph, answers = _neighbourhood(graph, is_near, chosen)
     before, quantiles = Normal(*(x[members] for x in before)), quantiles[members]
-    outcomes = posed.problem.outcomes[answers]
+    graph = graph.with_outcomes(outcomes[answers])
 
     def to_perception(z: Array) -> tuple[Array, Array]:
         return jax.vmap(lambda own, at: transport.from_normal(own)(at))(quantiles, z)
@@ -51,28 +51,22 @@ def check_items(
     def twin() -> None:
         # Each perception is sampled through its own rough quantiles, which spares NUTS the walls.
         z = standard_normal("z", len(members), quantiles.dtype)
-        perception, log_jacobian = to_perception(z)
-        prior = -((perception - before.mean) ** 2) / (2 * before.var)
+        perceived, log_jacobian = to_perception(z)
+        prior = -((perceived - before.mean) ** 2) / (2 * before.var)
         numpyro.factor("prior", jnp.sum(prior + log_jacobian + z**2 / 2))
-        hear("y", p, perception, graph, outcomes)
+        observe_answers("y", factors.parameters, perceived, graph)
 
     @jax.jit
     def judged(key: Array, z: Array, diverged: Array) -> Check:
-        prior, offset = jax.tree.map(lambda x: x[chosen], (posed.prior, posed.design.offset))
-        noise = posed.design.noise._replace(var=posed.design.noise.var[chosen])
-        slope, variances = marginals.given_perception(prior, noise)
-        noise = noise._replace(var=jnp.sum(variances * noise.shares[:, None], axis=0))
-        warp, places = (
-            Warp.of(jax.tree.map(jnp.asarray, model.scale), p),
-            np.searchsorted(members, chosen),
+        prior, noise = (
+            jax.tree.map(lambda x: x[chosen], factors.prior),
+            factors.noise.of_rows(chosen),
         )
+        places = np.searchsorted(members, chosen)
 
         def value(key: Array, z: Array) -> Array:
-            away = to_perception(z)[0][places] - prior.perception.mean
-            unseen = numpyro.handlers.seed(sample_noise, key)("y", noise)
-            return warp.scale.observed(
-                warp.inverse(offset + prior.signal.mean + slope * away + unseen)
-            )
+            draw = numpyro.handlers.seed(sample_values, key)
+            return draw("y", factors.warp, prior, noise, to_perception(z)[0][places])
 
         def summary(z: Array, values: Array, median: Array, std: Array, status: Array) -> Check:
             target = Target(jnp.zeros_like, z, lambda x: x - median, median, std, status)
@@ -111,18 +105,19 @@ def check_items(
 
 @jax.jit
 def _surroundings(
-    calibration: Calibration, linked: whole.Linked, is_near: Array
-) -> tuple[whole.Posed, Normal, Array]:
+    items: ItemFactors, graph: Graph, outcomes: Array, is_near: Array
+) -> tuple[Normal, Array]:
     """Each perception given all but the near pairs, and its rough quantiles given them too."""
-    posed = whole.pose(calibration, linked)
-    model, prior, messages = posed.model, posed.prior, posed.propagate().messages
-    window, several, bouts = posed.perceive(messages)
-    table = solving.of_several(window, several) + solving.of_bouts(model.parameters, window, bouts)
-    far = Site(*(jnp.where(is_near[None], 0, x) for x in messages.ends))
-    voiced = propagation.by_voice(far, linked.graph, len(table))
-    voiced = voiced.blurred(propagation.opinion_variances(model.parameters, linked.graph))
-    measured = prior.perception_given(messages.labels)
-    belief = measured.times(messages.heard)
+    factors, p = items.with_answers(graph, outcomes), items.parameters
+    sites = propagation.propagate(factors).sites
+    window, site, answers = perception.perception_likelihood(factors, sites)
+    table = perception.log_site(window, site) + perception.log_answers(p, window, answers)
+    far = Site(*(jnp.where(is_near[None], 0, x) for x in sites.ends))
+    far = propagation.by_item(
+        propagation.by_voice(far, graph, len(table)), graph.voice_variances(p)
+    )
+    measured = propagation.perception_cavities(factors, sites.labels)
+    belief = measured.times(sites.items)
     levels = jnp.asarray(transport.PROBABILITIES, table.dtype)
 
     def on_grid(prior: Normal, window: marginals.Window, table: Array) -> Array:
@@ -132,9 +127,9 @@ def _surroundings(
     normal = (
         belief.mean[:, None] + jnp.sqrt(belief.var)[:, None] * jax.scipy.special.ndtri(levels)[None]
     )
-    quantiles = jax.vmap(on_grid)(prior.perception, window, table)
-    before = measured.times(Site(*(x.sum(axis=1) for x in voiced)))
-    return posed, before, jnp.where(posed.labels.is_known[:, None], normal, quantiles)
+    quantiles = jax.vmap(on_grid)(items.prior.perception, window, table)
+    is_reference = items.references.by_item(items.references.is_used, len(table))
+    return measured.times(far), jnp.where(is_reference[:, None], normal, quantiles)
 
 
 def _neighbourhood(

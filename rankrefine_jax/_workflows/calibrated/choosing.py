@@ -56,7 +56,7 @@ def _reference_pairs(
     """Neighbours on a shuffled ring, ever further apart, so that all references appear alike."""
     ring = study.n_queries + rng.permutation(study.n_references)
     ring = ring[np.argsort(request.within[ring], kind="stable")]
-    largest = np.unique(request.within[ring], return_counts=True)[1].max()
+    largest = np.unique(request.within[ring], return_counts=True)[1].max(initial=0)
     pairs = np.zeros((0, 2), int)
     for distance in range(1, largest):
         if len(pairs) >= wanted:
@@ -74,7 +74,7 @@ def _comparisons(solution: SolvedStudy, options: Options, request: Request) -> n
     if options.top:
         quantiles = solution.quantiles(picking.LEVELS)[:n]
         threshold = picking.top_boundary(quantiles, options.top, options.lower_is_better)
-    place, spread = np.asarray(solution.standing.mean), np.sqrt(solution.standing.var)[:n]
+    place, spread = np.asarray(solution.perceptions.mean), np.sqrt(solution.perceptions.var)[:n]
     opponents = np.hstack(
         [
             _neighbours(place, spread, request.within, np.arange(n, len(place)), _REFERENCES),
@@ -110,7 +110,7 @@ def _comparisons(solution: SolvedStudy, options: Options, request: Request) -> n
             # Several opponents at once do best at evenly spaced quantiles.
             level = (step + 1) / (np.maximum(counts[rows], step + 1) + 1)
             target = place[rows] + spread[rows] * ndtri(level)
-            misses = (place[opponents[rows]] - target[:, None]) ** 2 + solution.standing.var[
+            misses = (place[opponents[rows]] - target[:, None]) ** 2 + solution.perceptions.var[
                 opponents[rows]
             ]
             merit = np.where(counts[rows, None] > 1, -misses, merit)
@@ -123,6 +123,8 @@ def _neighbours(
     place: np.ndarray, spread: np.ndarray, group: np.ndarray, pool: np.ndarray, count: int
 ) -> np.ndarray:
     """For each query, `count` of its group's items in the pool, across its own range; or -1."""
+    if not len(pool):
+        return np.full((len(spread), count), -1)
     n, span = len(spread), np.ptp(np.nan_to_num(place)) + 6 * np.nanmax(spread) + 1
     key = 2 * span * group + np.nan_to_num(place).astype(float)
     pool = pool[np.argsort(key[pool], kind="stable")]

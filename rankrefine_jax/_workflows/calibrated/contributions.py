@@ -89,10 +89,11 @@ def _shape(study: Study) -> tuple[int, int]:
 def _copies(study: Study, items: np.ndarray, is_shown: np.ndarray) -> Study:
     """These items as uncompared queries, with the prediction and the scores that are shown.
 
-    Blank queries, one reference and answers of no weight fill the study up to its `_shape`.
+    Blank queries, a reference if there is one, and answers of no weight fill up its `_shape`.
     """
     size, answers = _shape(study)
-    blanks = max(size - len(items), 1)
+    blanks, value = max(size - len(items), 1), study.reference_value[:1]
+    queries = slice(len(items) + blanks - len(value))
 
     def column(numbers: np.ndarray, is_kept: np.ndarray | bool, gap: float = np.nan) -> np.ndarray:
         return np.append(np.where(is_kept, numbers[items], gap), np.full(blanks, gap))
@@ -101,9 +102,9 @@ def _copies(study: Study, items: np.ndarray, is_shown: np.ndarray) -> Study:
     std = study.of_items(study.std, study.reference_std)
     scores = zip(study.scores.items(), is_shown[:, 1:].T, strict=True)
     return Study(
-        prediction=column(prediction, is_shown[:, 0])[:-1],
-        std=column(std, is_shown[:, 0])[:-1],
-        reference_value=study.reference_value[:1],
+        prediction=column(prediction, is_shown[:, 0])[queries],
+        std=column(std, is_shown[:, 0])[queries],
+        reference_value=value,
         judges=study.judges,
         others=Links.of(np.zeros(answers), 1, 0.5, weight=0),
         scores={name: column(numbers, is_kept) for (name, numbers), is_kept in scores},

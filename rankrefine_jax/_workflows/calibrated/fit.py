@@ -1,18 +1,20 @@
 """A study's calibration, with the units and the names that tie it to the user's tables."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
 from rankrefine_jax._data.messages import InputError
+from rankrefine_jax._data.rankings import implied_pairs
 from rankrefine_jax._data.study import Grouping, Study
-from rankrefine_jax._models.calibrated import whole
-from rankrefine_jax._models.calibrated.arguments import MAX_GROUPINGS, MAX_SCORES, Arrays
+from rankrefine_jax._models.calibrated import programs
+from rankrefine_jax._models.calibrated.arguments import MAX_GROUPINGS, MAX_SCORES, level_counts
+from rankrefine_jax._models.calibrated.arrangement import sample
 from rankrefine_jax._models.calibrated.calibration import Calibration
-from rankrefine_jax._models.calibrated.studies import as_bounds, study_arrays
-from rankrefine_jax._models.calibrated.version1 import FirstModel
+from rankrefine_jax._models.calibrated.model.tables import Tables
+from rankrefine_jax._models.calibrated.studies import as_bounds, study_tables
 from rankrefine_jax._numerics.status import Status
 
 
@@ -49,10 +51,12 @@ class Fit:
     judges: tuple[str, ...] = ()  # their names, in the model's order
     scores: dict[str, Units] = field(default_factory=dict)
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # those with references
+    knows_label_error: bool = False  # it was fitted on repeats; if not, a batch's own must show it
 
-    @property
-    def is_version_1(self) -> bool:
-        return isinstance(self.calibration.model, FirstModel)
+    # If the model takes only one query and its references at a time, what to call it in an error.
+    limitation: ClassVar[str | None] = None
+    # A judge's fitted habits hold only for pairs that are taken from lists in the same way.
+    pairing = staticmethod(implied_pairs)
 
     def found(self, status: Status) -> bool:
         return bool(int(self.calibration.findings) >> status & 1)
@@ -62,7 +66,7 @@ class Fit:
         known = {name: code for code, name in enumerate(self.judges)}
         return np.array([known.get(name, -1) for name in study.judges], np.int32)
 
-    def arrays(self, study: Study) -> Arrays:
+    def tables(self, study: Study) -> Tables:
         """The study as the model takes it."""
         links, scaled = study.links, self.labels.scaled
         items = {
@@ -82,7 +86,17 @@ class Fit:
             )
         answers = {"left": links.left, "right": links.right, "weights": links.weight}
         answers |= {"outcomes": links.outcome, "judges": self.judge_codes(study)[links.judge]}
-        return study_arrays(items, answers, self.calibration)
+        tables = study_tables(items, answers, self.calibration)
+        if (rows := study.measurements) is None:
+            return tables
+        std = rows.std if self.knows_label_error else rows.filled_std
+        parts = scaled(rows.value), rows.censored, std / self.labels.unit
+        labels = sample.padded_labels(
+            study.n_queries + rows.reference,
+            *(part.astype(tables.labels.value.dtype) for part in parts),
+            size=sample.room_for(labels=len(rows)),
+        )
+        return tables._replace(labels=labels)
 
 
 def blank_fit(study: Study) -> Fit:
@@ -97,25 +111,34 @@ def blank_fit(study: Study) -> Fit:
         name: tuple(names[code] for code in np.unique(codes[study.n_queries :]))
         for name, (codes, names) in study.groups.items()
     }
+    # The model knows labels of 0 and 1 for fails and passes, so those keep their unit.
+    is_binary = np.isin(study.reference_value, (0, 1)).all() and not np.any(
+        abs(study.prediction) > 1
+    )
     return Fit(
         None,
-        Units.of(np.append(study.reference_value, study.prediction)),
+        Units() if is_binary else Units.of(np.append(study.reference_value, study.prediction)),
         study.judges,
         {name: Units.of(study.scores[name]) for name in sorted(study.scores)},
-        # The model gives every group of the first grouping an effect, however many they are.
+        # The model takes the scores' means in the first grouping, which is best the finest.
         dict(sorted(measured.items(), key=lambda entry: (-len(entry[1]), entry[0]))),
+        bool(study.measurements and np.isnan(study.measurements.std).any()),
     )
 
 
 def fit_study(study: Study) -> Fit:
     fit = blank_fit(study)
-    return fit_arrays(fit, fit.arrays(study), study.bounds)
+    return fit_tables(fit, fit.tables(study), study.bounds)
 
 
-def fit_arrays(fit: Fit, arrays: Arrays, bounds: tuple[float | None, float | None]) -> Fit:
+def fit_tables(fit: Fit, tables: Tables, bounds: tuple[float | None, float | None]) -> Fit:
     low, high = (None if end is None else fit.labels.scaled(end) for end in bounds)
-    ends = as_bounds((low, high)).astype(arrays.items.values.dtype)
-    calibration: Calibration = jax.device_get(whole.fit_arrays(arrays, ends, then_solve=True)[0])
+    ends = as_bounds((low, high)).astype(tables.labels.value.dtype)
+    try:
+        level_counts(tables)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    calibration: Calibration = jax.device_get(programs.fit(tables, ends, then_solve=True)[0])
     if Status(int(calibration.status)).is_error:
         raise InputError(
             "The calibration failed. Check that the predictions and the references' values are in "

@@ -1,146 +1,125 @@
-"""A fit as plain data, in each version of the file. The names below are the format: they stay."""
+"""A fit as plain data, in version 3 of the file. The names below are the format: they stay.
 
+Terms and parameters are stored by name. A fit uses the terms that its file names, so a later
+release can add terms and still read it.
+"""
+
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from rankrefine_jax._models.calibrated.arrangement.pairs import Panel
-from rankrefine_jax._models.calibrated.calibration import Calibration
-from rankrefine_jax._models.calibrated.inference.fitting import Model
-from rankrefine_jax._models.calibrated.inference.regression import Effects
-from rankrefine_jax._models.calibrated.model.features import Standards
+from rankrefine_jax._models.calibrated.calibration import Calibration, Panel
+from rankrefine_jax._models.calibrated.fitted import Model
+from rankrefine_jax._models.calibrated.inference.regression import Effect
+from rankrefine_jax._models.calibrated.model.covariates import Standards
+from rankrefine_jax._models.calibrated.model.terms import TERMS
 from rankrefine_jax._models.calibrated.model.warp import Scale
-from rankrefine_jax._models.calibrated.queries import posterior
-from rankrefine_jax._models.calibrated.version1 import RANKS, FirstModel
+from rankrefine_jax._models.calibrated.posteriors import posterior
 from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows.calibrated.fit import Fit, Units
 
-_VERSION_1 = {
-    "scale": "label latent position",
-    "regressor": (
-        "direct_share pivot offset tilt direct_std predictions standings intercept slope "
-        "ranked_std typical_std direct_power ranked_power lowest highest shift raw_ratio"
-    ),
-    "judges": "skill temperature lean nudge own_opinion",
-    "opinion": "offset gain echo std blunder range horizon",
-}
-_VERSION_2 = {
-    "panel": "judges voices",
-    "scale": "knots unit resolution is_graded low high floor",
-    "standards": (
-        "quantiles normal_scores centre per_spread loadings typical_std measured "
-        "drift groups minor_groups"
-    ),
-    "effects": "mean root group_mean group_var group_slopes",
-    "parameters": (
-        "log_error bends power correlation logit_wide std_power log_gap_noise intercept shift "
-        "opinion_power drift log_reach prediction "
-        "scores consensus curves group_means groups echo skill log_temperature lean nudge "
-        "log_tie_width logit_tie_rate own_skill own_log_temperature own_lean own_nudge "
-        "own_log_tie_width own_logit_tie_rate log_pair_noise log_opinion"
-    ),
-}
+VERSION = 3
 _TYPES = ("bool", "int32", "float32", "float64")
 
 
 def to_plain(fit: Fit) -> dict[str, Any]:
-    """A fit that was read from version 1 is written as version 1."""
-    status, findings, panel, model = fit.calibration
-    common = {"judges": fit.judges, "origin": fit.labels.origin, "unit": fit.labels.unit}
-    codes = {"status": int(status), "findings": int(findings)}
-    if fit.is_version_1:
-        parts = jax.tree.map(lambda x: np.asarray(x).tolist(), model)._asdict()
-        return {"version": 1, **common, "model": codes | parts}
-    tables = {name: getattr(model, name)._asdict() for name in ("scale", "standards", "effects")}
-    tables |= {"panel": panel._asdict(), "parameters": model.parameters}
-    parts = {
-        part: {name: _plain_array(tables[part][name]) for name in names.split()}
-        for part, names in _VERSION_2.items()
+    model = fit.calibration.model
+    standards = model.standards._asdict()
+    groupings = zip(standards.pop("levels"), model.random_effects, strict=True)
+    tables = {
+        "scale": model.scale._asdict(),
+        "standards": standards,
+        "parameters": model.parameters,
+        "parameter_root": model.parameter_root,
+        "terms": {name: effect._asdict() for name, effect in model.terms.items()},
+        "random_effects": [{"levels": levels, **x._asdict()} for levels, x in groupings],
+        "reference_line": model.reference_line,
     }
+    return plain_fit(fit, VERSION, tables) | {"knows_label_error": fit.knows_label_error}
+
+
+def read(content: dict[str, Any]) -> Fit:
+    plain = content["model"]
+    if unknown := sorted(set(plain["terms"]) - set(TERMS)):
+        raise ValueError(f"it has the term {unknown[0]!r}, which only a later release may know")
+    groupings = list(map(read_arrays, plain["random_effects"]))
+    levels = tuple(grouping.pop("levels") for grouping in groupings)
+    model = Model(
+        scale=Scale(**read_arrays(plain["scale"])),
+        standards=Standards(**read_arrays(plain["standards"]), levels=levels),
+        parameters=read_arrays(plain["parameters"]),
+        parameter_root=read_arrays(plain["parameter_root"]),
+        terms={name: Effect(**read_arrays(x)) for name, x in plain["terms"].items()},
+        random_effects=tuple(Effect(**grouping) for grouping in groupings),
+        reference_line=read_array(plain["reference_line"]),
+    )
+    return replace(read_fit(content, model), knows_label_error=bool(content["knows_label_error"]))
+
+
+def plain_fit(fit: Fit, version: int, tables: dict[str, Any]) -> dict[str, Any]:
+    """The model's tables of arrays, and what ties them to the user's."""
+    status, findings, panel, _ = fit.calibration
+    arrays = jax.tree.map(_plain_array, {"panel": panel._asdict(), **tables})
     return {
-        "version": 2,
-        **common,
+        "version": version,
+        "judges": fit.judges,
+        "origin": fit.labels.origin,
+        "unit": fit.labels.unit,
         "scores": [
             {"name": name, "origin": x.origin, "unit": x.unit} for name, x in fit.scores.items()
         ],
         "groups": [{"name": name, "measured": measured} for name, measured in fit.groups.items()],
-        "model": codes | parts | {"reference_line": _plain_array(model.reference_line)},
+        "model": {"status": int(status), "findings": int(findings), **arrays},
     }
 
 
-def read_version_1(content: dict[str, Any]) -> Fit:
-    plain = content["model"]
-    parts = {
-        part: {name: _finite(plain[part][name]) for name in names.split()}
-        for part, names in _VERSION_1.items()
-    }
-    regressor, judges = parts["regressor"], parts["judges"]
-    sized = [(column, RANKS.shape) for column in parts["scale"].values()]
-    sized += [(column, (len(judges["skill"]),)) for column in judges.values()]
-    sized += [(regressor["predictions"], (len(regressor["standings"]),))]
-    if any(column.shape != shape for column, shape in sized):
-        raise ValueError("a table has the wrong length")
-    model = FirstModel(**parts, repeat_correlation=_finite(plain["repeat_correlation"]))
-    return _fit(content, Panel(*np.zeros((2, 0), np.int32)), model)
-
-
-def read_version_2(content: dict[str, Any]) -> Fit:
-    plain = content["model"]
-    parts = {
-        part: {name: _read_array(plain[part][name]) for name in names.split()}
-        for part, names in _VERSION_2.items()
-    }
-    model = Model(
-        Scale(**parts["scale"]),
-        Standards(**parts["standards"]),
-        parts["parameters"],
-        Effects(**parts["effects"]),
-        _read_array(plain["reference_line"]),
-    )
-    scores = {str(entry["name"]): _units(entry) for entry in content["scores"]}
+def read_fit(content: dict[str, Any], model: Any) -> Fit:
+    """The inverse of `plain_fit`, around a model that was read from its tables."""
+    scores = {str(entry["name"]): read_units(entry) for entry in content["scores"]}
     groups = {str(entry["name"]): tuple(map(str, entry["measured"])) for entry in content["groups"]}
-    widths = len(model.standards.centre) - 1, len(model.parameters["groups"])
-    if widths != (len(scores), len(groups)):
+    if model.widths != {"scores": len(scores), "groups": len(groups)}:
         raise ValueError("a table has the wrong length")
-    return _fit(content, Panel(**parts["panel"]), model, scores=scores, groups=groups)
+    calibration = read_calibration(content, Panel(**read_arrays(content["model"]["panel"])), model)
+    return Fit(calibration, read_units(content), tuple(map(str, content["judges"])), scores, groups)
 
 
-READERS = {1: read_version_1, 2: read_version_2}
-
-
-def _fit(content: dict[str, Any], panel: Panel, model: Any, **columns: Any) -> Fit:
+def read_calibration(content: dict[str, Any], panel: Panel, model: Any) -> Calibration:
     status, findings = (np.int32(content["model"][name]) for name in ("status", "findings"))
     calibration = Calibration(np.int32(Status(status)), findings, panel, model)  # type: ignore[arg-type]
-    jax.eval_shape(
-        lambda x: posterior(x, 0.0, np.zeros(1), np.ones(1)), calibration
-    )  # Tables that do not fit raise.
-    return Fit(calibration, _units(content), tuple(map(str, content["judges"])), **columns)
+    # Tables that do not fit each other raise.
+    jax.eval_shape(lambda x: posterior(x, 0.0, np.zeros(1), np.ones(1)), calibration)
+    return calibration
 
 
-def _units(entry: dict[str, Any]) -> Units:
-    origin, unit = (float(_finite(entry[name])) for name in ("origin", "unit"))
+def read_units(entry: dict[str, Any]) -> Units:
+    origin, unit = (float(read_finite(entry[name])) for name in ("origin", "unit"))
     if unit <= 0:
         raise ValueError("a number is missing or out of range")
     return Units(origin, unit)
 
 
-def _finite(plain: Any) -> Any:
+def read_finite(plain: Any) -> Any:
     array = np.array(plain, float)
     if not np.isfinite(array).all():
         raise ValueError("a number is missing or out of range")
     return array
 
 
-def _plain_array(value: Any) -> dict[str, Any]:
-    """JSON has no infinity, so an open bound is the text `inf` or `-inf`."""
-    array = np.asarray(value)
-    values = [str(x) if np.isinf(x) else x for x in array.reshape(-1).tolist()]
-    return {"type": array.dtype.name, "shape": array.shape, "values": values}
+def read_arrays(plain: dict[str, Any]) -> dict[str, Any]:
+    return {name: read_array(array) for name, array in plain.items()}
 
 
-def _read_array(plain: dict[str, Any]) -> Any:
+def read_array(plain: dict[str, Any]) -> Any:
     numbers = np.array(plain["values"], float)
     if np.isnan(numbers).any() or plain["type"] not in _TYPES:
         raise ValueError("a number is missing or out of range")
     return numbers.astype(plain["type"]).reshape(plain["shape"])
+
+
+def _plain_array(value: Any) -> dict[str, Any]:
+    """JSON has no infinity, so an open bound is the text `inf` or `-inf`."""
+    array = np.asarray(value)
+    values = [str(x) if abs(x) == np.inf else x for x in array.reshape(-1).tolist()]
+    return {"type": array.dtype.name, "shape": array.shape, "values": values}

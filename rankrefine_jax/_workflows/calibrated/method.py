@@ -1,22 +1,20 @@
 """The method `calibrated`: from a study to result columns, saying what was fitted."""
 
-import os
-
-import jax
 import numpy as np
 from scipy.special import ndtri
 
-from rankrefine_jax._data.messages import InputError, counted, logger, quote_all, warn
+from rankrefine_jax._data.messages import counted, logger, quote, quote_all, warn
 from rankrefine_jax._data.progress import report_progress
 from rankrefine_jax._data.study import Study
+from rankrefine_jax._models.calibrated.arrangement.columns import pool_distance
 from rankrefine_jax._models.calibrated.arrangement.findings import CLEAR, agreement
-from rankrefine_jax._models.calibrated.calibration import Calibration
+from rankrefine_jax._models.calibrated.model.tables import Answers
 from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows import picking
 from rankrefine_jax._workflows.calibrated.accuracy import judge_accuracy
-from rankrefine_jax._workflows.calibrated.fit import Fit, blank_fit, fit_study
+from rankrefine_jax._workflows.calibrated.fit import Fit, fit_study
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy, solve
-from rankrefine_jax._workflows.calibrated.stored import TableCalibration
+from rankrefine_jax._workflows.calibrated.stored import stored_fit
 from rankrefine_jax._workflows.options import Options
 from rankrefine_jax._workflows.paper.methods import Columns
 
@@ -28,6 +26,7 @@ _WARNINGS = (
     Status.UNSETTLED,
 )
 _ENOUGH_TO_COVER = 15  # references beyond the middle query
+_LEAST_REPEATS = 3  # of one number beyond the references, before it looks like a code
 _FEWEST_TO_NAME = 30  # answers of a judge who is called reversed
 
 
@@ -45,9 +44,10 @@ def solved(study: Study, calibration: object) -> SolvedStudy:
     # The sweeps before the first item take about as long as all the items do.
     solution = solve(fit, study, progress=lambda done, n: report_progress(n + done, 2 * n))
     _warn_of_blunders(solution)
+    _warn_of_codes(solution)
     _warn_of_shift(solution)
-    if solution.outcome and int(solution.outcome.status) != solution.fit.calibration.status:
-        warn(Status(int(solution.outcome.status)).message)
+    if solution.whole and int(solution.whole.status) != solution.fit.calibration.status:
+        warn(Status(int(solution.whole.status)).message)
     return solution
 
 
@@ -91,21 +91,6 @@ def choose_fit(study: Study, calibration: object) -> Fit:
     return fit
 
 
-def stored_fit(calibration: object) -> Fit:
-    if isinstance(calibration, str | os.PathLike):
-        calibration = TableCalibration.load(calibration)
-    if isinstance(calibration, Fit):
-        return calibration
-    if isinstance(fit := getattr(calibration, "_fit", None), Fit):
-        return fit
-    if isinstance(calibration, Calibration):
-        return Fit(jax.device_get(calibration))
-    raise InputError(
-        f"calibration is a {type(calibration).__name__}. Pass what fit_table or calibrate_table "
-        "returned, or the path of a saved calibration."
-    )
-
-
 def _explain(study: Study, fit: Fit) -> None:
     """Log what was learned, and from what."""
     accuracy, interval = judge_accuracy(study)
@@ -129,10 +114,11 @@ def _explain(study: Study, fit: Fit) -> None:
 
 
 def _reversed_judges(study: Study) -> str:
-    items, answers, *_ = blank_fit(study).arrays(study)
-    answers = type(answers)(*(column[: len(study.links)] for column in answers))
+    values = study.of_items(None, study.reference_value)
+    prediction = study.of_items(study.prediction, study.reference_prediction)
     judge, count = study.links.judge, len(study.judges)
-    is_reversed = agreement(items, answers, judge, count) < -CLEAR
+    answers = Answers(*(getattr(study.links, name) for name in Answers._fields))
+    is_reversed = agreement(values, prediction, answers, judge, count) < -CLEAR
     is_reversed &= np.bincount(judge, minlength=count) >= _FEWEST_TO_NAME
     names = [study.judges[code] for code in np.flatnonzero(is_reversed) if count > 1]
     return (
@@ -152,10 +138,31 @@ def _warn_of_blunders(solution: SolvedStudy) -> None:
         )
 
 
+def _warn_of_codes(solution: SolvedStudy) -> None:
+    """Of numbers beyond the references' that repeat or lie far out, as a code for failure would."""
+    study, n = solution.study, solution.study.n_queries
+    rows = np.flatnonzero(solution.posterior.status[:n] == Status.EXTRAPOLATED)
+    columns = {"The prediction": study.of_items(study.prediction, study.reference_prediction)}
+    columns |= {f"The score {quote(name)}": column for name, column in study.scores.items()}
+    for name, column in columns.items():
+        # Without references, the other queries show what is usual.
+        usual = column[n:] if np.isfinite(column[n:]).any() else np.delete(column, rows)
+        low, high = np.nanmin(usual, initial=np.inf), np.nanmax(usual, initial=-np.inf)
+        numbers, counts = np.unique(column[rows], return_counts=True)
+        excess = np.maximum(low - numbers, numbers - high)
+        is_odd = (excess > (high - low) / 2) | ((excess > 0) & (counts >= _LEAST_REPEATS))
+        if is_odd.any() and low <= high:
+            warn(
+                f"{name} is far from the usual {low:g} to {high:g} for "
+                f"{counted(int(counts[is_odd].sum()), 'query')}, such as at "
+                f"{numbers[is_odd][counts[is_odd].argmax()]:g}. {Status.EXTRAPOLATED.message}"
+            )
+
+
 def _warn_of_shift(solution: SolvedStudy) -> None:
     """Compare the queries' mean normal score among the references with theirs, which is 0."""
     study = solution.study
-    if not study.n_queries:
+    if not (study.n_queries and study.n_references):
         return
     values = np.sort(study.reference_value)
     refined = solution.quantiles(np.array([0.5]))[: study.n_queries, 0]
@@ -172,7 +179,7 @@ def _warn_of_shift(solution: SolvedStudy) -> None:
             f"The pool of queries is shifted: on average {abs(shift):.1f} standard deviations "
             f"{direction} the references. {Status.SHIFTED_POOL.message}"
         )
-    elif _features_drift(solution):
+    elif _columns_differ(solution):
         warn(
             "The pool of queries is shifted: its predictions or scores differ from the "
             "references' beyond chance, and no comparison links the two. The intervals may be far "
@@ -180,12 +187,14 @@ def _warn_of_shift(solution: SolvedStudy) -> None:
         )
 
 
-def _features_drift(solution: SolvedStudy) -> bool:
+def _columns_differ(solution: SolvedStudy) -> bool:
     """References that spread far wider in some column, as with picks added, cover the queries."""
-    if solution.fit.is_version_1 or not solution.fit.calibration.model.standards.drift > 0:
-        return False
-    study = solution.study
+    study, n = solution.study, solution.study.n_queries
     columns = study.of_items(study.prediction, study.reference_prediction), *study.scores.values()
+    if np.any((study.links.left < n) != (study.links.right < n)):
+        return False
+    if not pool_distance(np.column_stack(columns), np.arange(len(columns[0])) >= n):
+        return False
     spreads = (
         [np.ptp(np.nanquantile(x, [0.25, 0.75])) for x in parts]
         for parts in (np.split(column, [study.n_queries]) for column in columns)

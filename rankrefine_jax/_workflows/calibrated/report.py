@@ -49,10 +49,12 @@ def assess(solution: SolvedStudy, level: float) -> Assessment:
 
     trial, levels = Trial.of(study), np.array([0.5, (1 - level) / 2, (1 + level) / 2])
     hears = held_out.as_queries_hear(study, held_out.usual_opponents(full))
-    results = {"regressor": _as_given(study, is_sound, levels)} if has_predictions else {}
+    # The mean of noisy labels strays from the value, so an interval for it must be wider.
+    noise = study.measurements.std_of_means[is_sound] if study.measurements else 0 * truth
+    results = {"regressor": _as_given(study, is_sound, levels, noise)} if has_predictions else {}
     for done, (name, poorer) in enumerate(_rows(trial)):
         report_progress(done, 5)
-        results[name] = held_out.quantiles(poorer, levels, hears)[is_sound]
+        results[name] = _widened(held_out.quantiles(poorer, levels, hears)[is_sound], levels, noise)
     *_, best = results
     errors = {name: np.abs(x[:, 0] - truth) for name, x in results.items()}
     scores = {name: _scores(x, truth) for name, x in results.items()}
@@ -80,7 +82,7 @@ def _rows(trial: Trial) -> Iterator[tuple[str, Trial]]:
         yield "recalibrated", trial
         return
     yield "recalibrated", trial.without(answers=..., scores=slice(None))
-    has_regressor = np.isfinite(trial.arrays.items.prediction).any()
+    has_regressor = np.isfinite(trial.tables.items.prediction).any()
     yield "judge", trial.without(regressor=True) if has_regressor else trial
     if study.reference_prediction is not None:
         yield "both", trial
@@ -133,14 +135,22 @@ def gain_of(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
     return float(before.mean() / size - left), float(_Z_90 * spread / size)
 
 
-def _as_given(study: Study, rows: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def _widened(quantiles: np.ndarray, levels: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Each row's median and other quantiles, once a normal error is added."""
+    median, more = quantiles[:, :1], noise[:, None] * ndtri(levels)
+    return np.where(
+        more == 0, quantiles, median + np.sign(more) * np.hypot(quantiles - median, more)
+    )
+
+
+def _as_given(study: Study, rows: np.ndarray, levels: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """The references' own predictions, with a normal interval. A gap counts as the median."""
     truth, predicted, std = (
         study.of_items(None, column)[study.n_queries :][rows]
         for column in (study.reference_value, study.reference_prediction, study.reference_std)
     )
     predicted = np.where(np.isnan(predicted), np.median(truth), predicted)
-    std = np.where(np.isnan(std), np.sqrt(np.mean((predicted - truth) ** 2)), std)
+    std = np.where(np.isnan(std), np.sqrt(np.mean((predicted - truth) ** 2)), np.hypot(std, noise))
     return predicted[:, None] + std[:, None] * ndtri(levels)
 
 

@@ -1,8 +1,9 @@
 """A study's posteriors in the labels' own unit. It is all that reports and plots see of a model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, singledispatch
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,13 +11,13 @@ from scipy.special import ndtr
 
 from rankrefine_jax._data.progress import Progress
 from rankrefine_jax._data.study import Study
-from rankrefine_jax._models.calibrated import whole
-from rankrefine_jax._models.calibrated.arguments import Arrays
+from rankrefine_jax._models.calibrated import programs
+from rankrefine_jax._models.calibrated.calibration import Calibration
 from rankrefine_jax._models.calibrated.inference import asking
-from rankrefine_jax._models.calibrated.queries import Given, single_of
+from rankrefine_jax._models.calibrated.model.tables import Tables
+from rankrefine_jax._models.calibrated.posteriors import Batch, query_reader
 from rankrefine_jax._models.calibrated.result import Posterior
 from rankrefine_jax._numerics.normal import Normal
-from rankrefine_jax._workflows.calibrated import version1
 from rankrefine_jax._workflows.calibrated.fit import Fit
 
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
@@ -30,7 +31,7 @@ class SolvedStudy:
     fit: Fit
     study: Study
     posterior: Posterior  # in the model's units
-    outcome: whole.Outcome | None = None  # None under a calibration of version 1
+    whole: Any = None  # the solver's `Solution`, if the model takes a whole study
     groups: np.ndarray | None = None
 
     @property
@@ -44,7 +45,7 @@ class SolvedStudy:
     def only(self, item: int) -> "SolvedStudy":
         """Enough to read one item's quantiles."""
         posterior = Posterior._make(x[item : item + 1] for x in self.posterior)
-        return SolvedStudy(self.fit, replace(self.study, std=None), posterior)
+        return SolvedStudy(self.fit, self.study, posterior)
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """`(items, levels)`, at the same levels for all the items or at each one's own."""
@@ -63,14 +64,12 @@ class SolvedStudy:
         """Undo the scaling. A value, a grade or a limit comes back as that very number."""
         study, labels = self.study, self.fit.labels.restored(scaled)
         exact = np.unique([*study.reference_value, *(x for x in study.bounds if x is not None)])
-        nearest = exact[np.searchsorted((exact[1:] + exact[:-1]) / 2, labels)]
+        if len(exact):
+            nearest = exact[np.searchsorted((exact[1:] + exact[:-1]) / 2, labels)]
+        else:  # No reference shows the calibration's grades and limits, but they are round numbers.
+            nearest = labels.round(3 - int(np.log10(self.fit.labels.unit)))
         is_same = np.abs(labels - nearest) <= _ROUNDING * self.fit.labels.unit * np.abs(scaled)
-        labels = np.where(is_same, nearest, labels)
-        if self.fit.is_version_1 and study.std is not None:
-            labels[np.flatnonzero(study.std == 0)] = study.prediction[study.std == 0].reshape(
-                -1, *(1,) * (labels.ndim - 1)
-            )
-        return labels
+        return np.where(is_same, nearest, labels)
 
     def shared_parts(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Draws of the part of each item's normal score that it shares with other items."""
@@ -97,12 +96,12 @@ class SolvedStudy:
         )
 
     @property
-    def standing(self) -> Normal:
+    def perceptions(self) -> Normal:
         """Where the judges would place each item."""
-        if self.outcome is None:
-            return Normal(self.posterior.median, self.posterior.std**2)
-        n = self.study.n_queries
-        parts = self.outcome.perception.moments, self.outcome.beliefs.measured
+        n, parts = (
+            self.study.n_queries,
+            (self.whole.perception.moments, self.whole.beliefs.perception),
+        )
         return jax.tree.map(lambda x, y: np.append(x[:n], np.asarray(y)[n : len(self.std)]), *parts)
 
     def gains(self, opponents: np.ndarray, threshold: float | None) -> np.ndarray:
@@ -110,74 +109,78 @@ class SolvedStudy:
 
         It is what the answer would tell of the query's side of the threshold, or of its median.
         """
-        if self.outcome is None:
-            return version1.gains(self.fit, self.study, opponents, threshold)
         bars = np.nan_to_num(self.posterior.median)
         bars = bars if threshold is None else 0 * bars + self.fit.labels.scaled(threshold)
-        beliefs = jax.device_get((self.outcome.beliefs, self.outcome.perception.masses))
-        standing = self.standing
-        found = np.empty(opponents.shape)
+        beliefs = jax.device_get((self.whole.beliefs.value, self.whole.perception.masses))
+        perceptions, found = self.perceptions, np.empty(opponents.shape)
         for start in range(0, len(opponents), _ITEMS_AT_ONCE):
             rows = np.minimum(start + np.arange(_ITEMS_AT_ONCE), len(opponents) - 1)
             own = jax.tree.map(lambda x: x[rows], beliefs)  # noqa: B023
-            theirs = Normal(*(x[opponents[rows]] for x in standing))
+            theirs = Normal(*(x[opponents[rows]] for x in perceptions))
             found[rows] = asking.gains(self.fit.calibration.model, *own, theirs, bars[rows])
         return found
 
     @cached_property
     def coefficient_loadings(self) -> np.ndarray:
-        """Each item's correlations with the independent normals behind the coefficients."""
-        if self.outcome is None:
+        """Each item's correlations with the normals behind the coefficients and the parameters."""
+        if self.whole is None:
             return np.zeros((len(self.std), 0))
-        return np.asarray(self.outcome.shared.coefficients)[: len(self.std)]
+        beliefs, loadings = self.whole.beliefs, self.whole.loadings
+        parts = beliefs.per_signal, loadings.signal, beliefs.per_perception, loadings.perception
+        per_signal, signal, per_perception, perception = (
+            np.asarray(x)[: len(self.std)] for x in parts
+        )
+        return per_signal[:, None] * signal + per_perception[:, None] * perception
 
     @cached_property
     def group_loadings(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each grouping, each item's correlation with its group's effect, and that group."""
-        if self.outcome is None or self.groups is None:
+        if self.whole is None or self.groups is None:
             return []
-        loadings = np.asarray(self.outcome.shared.groups)[: len(self.std)]
+        loadings = np.asarray(self.whole.loadings.groups).T * np.asarray(
+            self.whole.beliefs.per_signal
+        )
         return [
-            (loading * (codes >= 0), np.unique(codes, return_inverse=True)[1])
-            for loading, codes in zip(loadings.T, self.groups.T, strict=True)
+            (loading[: len(codes)] * (codes >= 0), np.unique(codes, return_inverse=True)[1])
+            for loading, codes in zip(loadings, self.groups.T, strict=True)
         ]
 
+    def without_regressor(self, query: int) -> "SolvedStudy":
+        """As if one query had no prediction and no scores."""
+        tables = self.fit.tables(self.study)
+        for column in (tables.items.prediction, tables.items.std, tables.items.scores):
+            column[query] = np.nan
+        return solve(self.fit, self.study, tables)
 
+    def check(self, key: jax.Array, queries: np.ndarray, settings: Any) -> Any:
+        """The `Check` of these queries against NUTS, in the model's units."""
+        from rankrefine_jax._models.sampling.neighbourhood import check_items
+
+        given = self.fit.calibration, self.fit.tables(self.study), self.posterior
+        return jax.device_get(check_items(key, *given, queries, settings))
+
+
+@singledispatch
 def solve(
-    fit: Fit, study: Study, arrays: Arrays | None = None, progress: Progress | None = None
+    fit: Fit, study: Study, tables: Tables | None = None, progress: Progress | None = None
 ) -> SolvedStudy:
-    """`arrays` stands in for the study's own, such as with some values hidden."""
-    if fit.is_version_1:
-        return SolvedStudy(fit, study, version1.posteriors(fit, study))
-    arrays, n = jax.device_put(arrays or fit.arrays(study)), study.n_queries + study.n_references
-    settled, groups = whole.settle(arrays, fit.calibration), np.asarray(arrays.items.groups)[:n]
-    del arrays  # The posteriors of a large study need the room.
-    outcome = settled.finished(n, progress)
-    return SolvedStudy(
-        fit, study, jax.tree.map(lambda x: x[:n], outcome.posterior), outcome, groups
-    )
-
-
-def without_regressor(fit: Fit, study: Study, query: int) -> SolvedStudy:
-    """As if one query had no prediction and no scores."""
-    if fit.is_version_1:
-        return solve(*version1.without_regressor(fit, study))
-    arrays = fit.arrays(study)
-    for column in (arrays.items.prediction, arrays.items.std, arrays.items.scores):
-        column[query] = np.nan
-    return solve(fit, study, arrays)
+    """`tables` stands in for the study's own, such as with some values hidden."""
+    tables, n = tables or fit.tables(study), study.n_queries + study.n_references
+    found = programs.solve(tables, fit.calibration, items=n, progress=progress)
+    posterior = jax.tree.map(lambda x: x[:n], found.posterior)
+    return SolvedStudy(fit, study, posterior, found, np.asarray(tables.items.groups)[:n])
 
 
 def left_wins(fit: Fit, left: np.ndarray, right: np.ndarray, judges: np.ndarray) -> np.ndarray:
     """The model's chance that a reference of each `left` value is called greater than `right`."""
     values = fit.labels.scaled(np.append(left, right))
     compared = values, np.ones(len(values)), None, np.tile(judges, 2), None
-    return np.asarray(_pair_wins(fit.calibration, Given((values[0], None), compared)), float)
+    return np.asarray(_pair_wins(fit.calibration, Batch((values[0], None), compared)), float)
 
 
 @jax.jit
-def _pair_wins(calibration: whole.Calibration, given: Given) -> jax.Array:
-    return single_of(calibration, given, given.per_comparison[0].dtype)[0].pair_wins()
+def _pair_wins(calibration: Calibration, given: Batch) -> jax.Array:
+    return query_reader(calibration, given.per_comparison[0].dtype)(given)[0].pair_wins()
 
 
 def _interpolate(at: np.ndarray, across: np.ndarray, up: np.ndarray) -> np.ndarray:

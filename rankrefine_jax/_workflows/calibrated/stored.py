@@ -13,13 +13,14 @@ from rankrefine_jax._data.files.atomic import check_destination, replacing
 from rankrefine_jax._data.messages import InputError
 from rankrefine_jax._models.calibrated.calibration import Calibration
 from rankrefine_jax._numerics.status import Status
-from rankrefine_jax._workflows.calibrated import formats
-from rankrefine_jax._workflows.calibrated.fit import Fit, Units
+from rankrefine_jax._workflows.calibrated import formats, legacy
+from rankrefine_jax._workflows.calibrated.fit import Fit
 from rankrefine_jax._workflows.calibrated.forecast import Forecast
 from rankrefine_jax._workflows.calibrated.summary import Report, Scores, Source
 
 _FORMAT = "rankrefine-calibration"
-_LARGEST_FILE = 2**27
+_READERS = legacy.READERS | {formats.VERSION: formats.read}
+_LARGEST_FILE = 2**30
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +49,10 @@ class TableCalibration:
     def model(self) -> Calibration:
         """The fit in the labels' own unit, for `posterior` and the other array functions."""
         fit = self._fit
-        restore = _first_in_labels if fit.is_version_1 else _in_labels
-        model = restore(fit.calibration.model, fit.labels, *fit.scores.values())
+        origins, units = np.array(
+            [(x.origin, x.unit) for x in (fit.labels, *fit.scores.values())]
+        ).T
+        model = fit.calibration.model.in_units(origins, units)
         return jax.tree.map(jax.numpy.asarray, fit.calibration._replace(model=model))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -63,7 +66,8 @@ class TableCalibration:
         report["held_out"] = {name: row._asdict() for name, row in self.report.held_out.items()}
         for name in ("sources", "forecasts"):
             report[name] = [row._asdict() for row in getattr(self.report, name)]
-        plain = formats.to_plain(self._fit)
+        # A fit that was read from an older file is written in that version.
+        plain = legacy.WRITERS.get(type(self._fit.calibration.model), formats.to_plain)(self._fit)
         content = {"format": _FORMAT, "version": plain.pop("version"), "report": report, **plain}
         return json.dumps(content, indent=1, allow_nan=False) + "\n"
 
@@ -77,14 +81,12 @@ class TableCalibration:
             content = json.loads(Path(path).read_bytes())
             if not isinstance(content, dict) or content.get("format") != _FORMAT:
                 raise InputError(f"{path} is not a calibration. {remedy}")
-            if content["version"] not in formats.READERS:
+            if content["version"] not in _READERS:
                 raise InputError(
                     f"{path} has format version {content['version']!r}, and this release reads "
-                    f"up to version {max(formats.READERS)}. Upgrade rankrefine-jax."
+                    f"up to version {max(_READERS)}. Upgrade rankrefine-jax."
                 )
-            return cls(
-                _read_report(content["report"]), formats.READERS[content["version"]](content)
-            )
+            return cls(_read_report(content["report"]), _READERS[content["version"]](content))
         except InputError:
             raise
         except OSError as error:
@@ -95,40 +97,29 @@ class TableCalibration:
             raise InputError(f"{path} is damaged: {error}. {remedy}") from None
 
 
+def stored_fit(calibration: object) -> Fit:
+    """From whatever `calibration=` takes."""
+    if isinstance(calibration, str | os.PathLike):
+        calibration = TableCalibration.load(calibration)
+    if isinstance(calibration, Fit):
+        return calibration
+    if isinstance(fit := getattr(calibration, "_fit", None), Fit):
+        return fit
+    if isinstance(calibration, Calibration):
+        return legacy.FITS.get(type(calibration.model), Fit)(jax.device_get(calibration))
+    raise InputError(
+        f"calibration is a {type(calibration).__name__}. Pass what fit_table or calibrate_table "
+        "returned, or the path of a saved calibration."
+    )
+
+
 def _read_report(plain: dict[str, Any]) -> Report:
     interval = plain["accuracy_interval"]
     held_out = {name: Scores(**row) for name, row in plain["held_out"].items()}
     parsed: dict[str, Any] = {"accuracy_interval": interval and tuple(interval)}
     parsed["held_out"] = held_out
-    # Version 1 has none of the following.
+    # An older file may lack these.
     parsed["gain_interval"] = tuple(plain.get("gain_interval") or ()) or None
     parsed["sources"] = tuple(Source(**row) for row in plain.get("sources", ()))
     parsed["forecasts"] = tuple(Forecast(**row) for row in plain.get("forecasts", ()))
     return Report(**plain | parsed)
-
-
-def _in_labels(model: Any, *columns: Units) -> Any:
-    labels, scale, standards = columns[0], model.scale, model.standards
-    origins, units = np.array([(column.origin, column.unit) for column in columns]).T
-    places = {
-        name: labels.restored(getattr(scale, name)) for name in ("knots", "low", "high", "floor")
-    }
-    lengths = {name: labels.unit * getattr(scale, name) for name in ("unit", "resolution")}
-    standards = standards._replace(
-        quantiles=origins[:, None] + units[:, None] * standards.quantiles,
-        centre=origins + units * standards.centre,
-        per_spread=standards.per_spread / units,
-        typical_std=labels.unit * standards.typical_std,
-        measured=labels.restored(standards.measured),
-    )
-    return model._replace(scale=scale._replace(**places, **lengths), standards=standards)
-
-
-def _first_in_labels(model: Any, labels: Units) -> Any:
-    scale, regressor = dict(model.scale), dict(model.regressor)
-    scale |= {name: labels.restored(scale[name]) for name in ("label", "latent")}
-    for name in ("pivot", "predictions", "lowest", "highest"):
-        regressor[name] = labels.restored(regressor[name])
-    for name in ("offset", "shift", "direct_std", "typical_std"):
-        regressor[name] = labels.unit * regressor[name]
-    return model._replace(scale=scale, regressor=regressor)

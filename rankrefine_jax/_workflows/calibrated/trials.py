@@ -8,11 +8,10 @@ import jax
 import numpy as np
 
 from rankrefine_jax._data.study import Study
-from rankrefine_jax._models.calibrated.arguments import Arrays
-from rankrefine_jax._models.calibrated.arrangement.pairs import AnswerArrays
 from rankrefine_jax._models.calibrated.arrangement.sample import sample_of
 from rankrefine_jax._models.calibrated.left_out import left_out
-from rankrefine_jax._workflows.calibrated.fit import Fit, blank_fit, fit_arrays
+from rankrefine_jax._models.calibrated.model.tables import Answers, Tables
+from rankrefine_jax._workflows.calibrated.fit import Fit, blank_fit, fit_tables
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy, solve
 
 _MOST_ITEMS = 2**12
@@ -23,12 +22,12 @@ class Trial:
     """What is withheld becomes a gap, so that all the trials of a study share one compilation."""
 
     study: Study
-    arrays: Arrays
+    tables: Tables
     given: Fit | None = None  # in place of a fit of its own
 
     @classmethod
     def of(cls, study: Study) -> Self:
-        return cls(study, blank_fit(study).arrays(study))
+        return cls(study, blank_fit(study).tables(study))
 
     def without(
         self,
@@ -39,17 +38,17 @@ class Trial:
         regressor: bool = False,
     ) -> Self:
         """`values` indexes the items, `answers` the study's links, and `scores` their columns."""
-        arrays = jax.tree.map(np.array, self.arrays)
-        items = arrays.items
+        tables = jax.tree.map(np.array, self.tables)
+        items = tables.items
         if values is not None:
-            items.values[values], items.censored[values] = np.nan, 0
+            tables.labels.value[np.isin(tables.labels.item, values)] = np.nan
         if answers is not None:
-            arrays.answers.weights[: len(self.study.links)][answers] = 0
+            tables.answers.weight[: len(self.study.links)][answers] = 0
         if scores is not None:
             items.scores[:, scores] = np.nan
         if regressor:
             items.prediction[:] = items.std[:] = np.nan
-        return replace(self, arrays=arrays)
+        return replace(self, tables=tables)
 
     def under_the_same_fit(self) -> Self:
         """Further trials will then withhold their evidence from the items, and not from the fit."""
@@ -57,14 +56,14 @@ class Trial:
 
     @cached_property
     def solution(self) -> SolvedStudy:
-        fit = self.given or fit_arrays(blank_fit(self.study), self.arrays, self.study.bounds)
-        return solve(fit, self.study, self.arrays)
+        fit = self.given or fit_tables(blank_fit(self.study), self.tables, self.study.bounds)
+        return solve(fit, self.study, self.tables)
 
     def left_out(self, levels: np.ndarray, hears: np.ndarray) -> np.ndarray:
         """Each reference's quantiles without its own value, from the answers that it `hears`."""
         solution, calibration = self.solution, self.solution.fit.calibration
-        hears = np.pad(hears, [(0, 0), (0, len(self.arrays.answers.left) - hears.shape[1])])
-        found = left_out(calibration, self.arrays, hears)
+        hears = np.pad(hears, [(0, 0), (0, len(self.tables.answers.left) - hears.shape[1])])
+        found = left_out(calibration, self.tables, hears)
         nodes, cdf = (x[self.study.n_queries : len(solution.std)] for x in (found.nodes, found.cdf))
         posterior = solution.posterior._replace(nodes=nodes, cdf=cdf)
         return replace(solution, posterior=posterior).quantiles(levels)
@@ -77,6 +76,6 @@ def manageable(study: Study) -> tuple[Study, np.ndarray]:
     most = max(_MOST_ITEMS, 2 * study.n_references)
     if len(is_known) <= most:
         return study, np.arange(study.n_references)
-    answers = AnswerArrays(links.left, links.right, links.outcome, links.weight, links.judge)
-    kept = np.sort(sample_of(is_known, ~is_known, answers, snug=False)[0][:most])
+    answers = Answers(links.left, links.right, links.outcome, links.weight, links.judge)
+    kept = np.sort(sample_of(is_known, ~is_known, answers, fixed_shapes=True)[0][:most])
     return study.of_only(kept), kept[kept >= n] - n

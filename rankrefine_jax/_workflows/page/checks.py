@@ -83,8 +83,15 @@ def checks_of(solution: SolvedStudy, assessment: Assessment) -> Checks | None:
     )
 
 
-def verdict_on(checks: Checks | None) -> Verdict:
+def verdict_on(checks: Checks | None, *, is_reused: bool = False) -> Verdict:
     """How much better the result is than what the user had, and how sure that is."""
+    if checks is None and is_reused:
+        return Verdict(
+            "open",
+            "These values come from an earlier calibration, and their error could not be measured.",
+            f"That takes at least {FEWEST_REFERENCES} references in this batch. Until "
+            "then, that calibration's report holds as far as this batch resembles its items.",
+        )
     if checks is None:
         return Verdict(
             "open",

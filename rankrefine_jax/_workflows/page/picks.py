@@ -53,7 +53,7 @@ class Mean(NamedTuple):
     mean: float
     lower: float
     upper: float
-    measured: float | None  # the mean of the group's references alone
+    measured: float | None  # the mean of the group's references alone, but for blunders
     n_items: int
     n_references: int
 
@@ -97,7 +97,9 @@ def picks_of(
     return Picks(
         rows,
         start,
-        Digits.showing(np.median(upper - lower) or np.ptp(study.reference_value)),
+        Digits.showing(
+            np.median(upper - lower) or np.ptp(np.append(study.reference_value, refined))
+        ),
         Axis.over(lower, upper, study.prediction[best]),
         Axis.over(lower, upper, start, ends),
     )
@@ -137,17 +139,22 @@ def means_of(solution: SolvedStudy, by: str, options: Options) -> Means:
     study, columns = solution.study, group_means(solution, by, options.level)
     cost = columns["mean"] * (1 if options.lower_is_better else -1)
     best = np.argsort(cost, kind="stable")[:_MOST_GROUPS]
-    codes = study.groups[by].codes[study.n_queries :]
-    sums = np.bincount(codes, study.reference_value, minlength=len(cost))
+    is_sound = solution.posterior.status[study.n_queries :] != Status.OUTLYING_LABEL
+    codes = study.groups[by].codes[study.n_queries :][is_sound]
+    sums, counts = (
+        np.bincount(codes, x, len(cost)) for x in (study.reference_value[is_sound], None)
+    )
     rows = []
     for group in best:
         name, mean, lower, upper, items, references = (
             columns[x][group] for x in (by, "mean", "lower", "upper", "n_items", "n_references")
         )
-        measured = sums[group] / references if references else None
+        measured = sums[group] / counts[group] if counts[group] else None
         rows.append(Mean(name, mean, lower, upper, measured, items, references))
     lower, upper = columns["lower"][best], columns["upper"][best]
     axis = Axis.over(lower, upper, [x.measured for x in rows if x.measured is not None])
-    digits = Digits.showing(np.median(upper - lower) or study.reference_value.std())
+    digits = Digits.showing(
+        np.median(upper - lower) or np.append(study.reference_value, lower).std()
+    )
     overlaps = (columns["lower"] <= upper[0]) & (columns["upper"] >= lower[0])
     return Means(rows, len(cost), int(overlaps.sum()) - 1, digits, axis)

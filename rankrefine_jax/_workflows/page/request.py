@@ -12,7 +12,7 @@ from rankrefine_jax._data.messages import InputError, option
 from rankrefine_jax._data.study import Study
 from rankrefine_jax._data.table import Table, header_key
 from rankrefine_jax._workflows.calibrated.means import check_grouping
-from rankrefine_jax._workflows.calibrated.method import stored_fit
+from rankrefine_jax._workflows.calibrated.stored import stored_fit
 from rankrefine_jax._workflows.options import Options, column_names
 
 _DESCRIPTIONS = {"description", "name", "title", "text"}
@@ -59,9 +59,9 @@ def check_page(path: Path, options: Options, others: Sequence[Path] = ()) -> Non
             f"A page explains the method 'calibrated', not {options.method!r}. "
             "Leave out --method, or --report."
         )
-    if options.calibration is not None and stored_fit(options.calibration).is_version_1:
+    if options.calibration is not None and (name := stored_fit(options.calibration).limitation):
         raise InputError(
-            "A calibration of version 1 cannot say what moved a result, so it gives no page. "
+            f"{name} cannot say what moved a result, so it gives no page. "
             f"Calibrate again, or leave out {option('calibration')}."
         )
     check_destination(path, others)

@@ -61,17 +61,19 @@ def content_of(
         aim = options if has_picks else Options()
         queries = worth_measuring(solution, min(_TO_MEASURE, study.n_queries), aim)
         to_measure = describe(inputs, queries, request.description, pictures=False)
-    checks, references = checks_of(solution, assessment), inputs.references
+    checks = checks_of(solution, assessment)
+    labels = inputs.measurements or inputs.references
+    position = labels.position("value")
     return {
         "request": request,
         "top": options.top,
-        "quantity": references.headers[references.position("value") or 0],
+        "quantity": "value" if position is None else labels.headers[position],
         "n_queries": study.n_queries,
         "n_references": study.n_references,
         "n_comparisons": len(study.links),
         "judges": [study.judges[code] for code in np.unique(study.links.judge)],
         "scores": list(study.scores),
-        "verdict": verdict_on(checks),
+        "verdict": verdict_on(checks, is_reused=request.is_reused),
         "means": means_of(solution, by, options) if by else None,
         "picks": picks_of(inputs, solution, options, request.description) if has_picks else None,
         "checks": checks,

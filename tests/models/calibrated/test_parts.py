@@ -1,5 +1,7 @@
 """The model's pieces, each against a naive sum."""
 
+from operator import itemgetter
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,11 +12,12 @@ from scipy.stats import multivariate_normal, norm
 
 from rankrefine_jax._models.calibrated.arrangement import pairs, sample
 from rankrefine_jax._models.calibrated.arrangement.labels import scale_of
-from rankrefine_jax._models.calibrated.inference.propagation import Messages
 from rankrefine_jax._models.calibrated.inference.regression import regress
-from rankrefine_jax._models.calibrated.model.features import ItemArrays
-from rankrefine_jax._models.calibrated.model.items import Design
+from rankrefine_jax._models.calibrated.model.items import Residual
 from rankrefine_jax._models.calibrated.model.judges import Curve
+from rankrefine_jax._models.calibrated.model.labels import References
+from rankrefine_jax._models.calibrated.model.tables import Answers, Items, Labels
+from rankrefine_jax._models.calibrated.model.terms import Design
 from rankrefine_jax._models.calibrated.model.warp import Warp
 from rankrefine_jax._numerics.normal import Normal, Site, log_between
 
@@ -23,38 +26,68 @@ OPEN = np.array([-np.inf, np.inf])
 
 
 def scale(values, prediction=np.nan):
-    values = np.asarray(values, float)
-    return scale_of(
-        ItemArrays(values, 0 * values, prediction + 0 * values, np.nan * values, None, None), OPEN
-    )
+    rows, none = np.arange(len(values)), np.zeros(len(values))
+    items = Items(prediction + none, np.nan + none, None, None)
+    return scale_of(items, Labels(rows, rows, np.asarray(values, float), none, none), OPEN)
 
 
+@pytest.mark.parametrize("counts", [(), (3,), (2, 3)], ids=["no groups", "one grouping", "two"])
 @settings(max_examples=15)
 @given(SEEDS)
-def test_the_regression_matches_one_dense_normal(seed):
-    rng, n, slot = np.random.default_rng(seed), 6, np.array([0, 0, 1, 1, 1, 2])
-    rows, group, own, seen = (rng.normal(size=x) for x in ((2, n, 3), n, (2, n), n))
-    precision, location = rng.gamma(2, size=(2, n)), rng.normal(size=(2, n))
+def test_the_regression_matches_one_dense_normal(counts, seed):
+    rng, n, known = np.random.default_rng(seed), 8, np.array([5, 0, 1, 2, 7, 3])
+    columns, in_value = rng.normal(size=(n, 3)), np.array([True, True, False])
+    # A level past the end is no group.
+    levels = rng.integers(0, np.array(counts, int) + 1, (n, len(counts)))
+    (offset, in_signal, in_perception), rho = rng.normal(size=(3, n)), rng.uniform(-1, 1)
+    precision, location = rng.gamma(2, size=len(known) + n), rng.normal(size=len(known) + n)
+    p = {"log_a_spread": rng.normal(), "log_b_spread": rng.normal(), "log_relevance": np.zeros(1)}
+    p["log_group_spread"] = rng.normal(0, 0.5, len(counts))
+    terms = {"a": np.arange(2), "b": np.array([2])}
+    design = Design(None, None, columns, None, None, levels, in_value, np.full(3, -1), terms)
+    residual = Residual(offset, rho, in_signal, in_perception, None, None)
+    references = References(known, np.ones(len(known), bool), *[None] * 8)
+    sites = map(Site, *(np.split(x, [len(known)]) for x in (precision, precision * location)))
     with jax.enable_x64():
-        messages = Messages(
-            *(Site(p, p * x) for p, x in zip(precision, location, strict=True)), *[None] * 4
-        )
-        design = Design(np.zeros(n), seen, rows, group, own, None)
-        evidence, (_, others) = jax.device_get(_regress(design, slot, 3, messages))
+        found = jax.device_get(_regress(p, design, counts, residual, references, *sites))
 
-    effects = np.vstack([group[:, None] * np.eye(3)[slot], np.zeros((n, 3))])
-    loadings = np.hstack([rows.reshape(2 * n, 3), effects, np.vstack(list(map(np.diag, own)))])
-    prior, mean = loadings @ loadings.T, np.append(np.zeros(n), seen)
-    total, misses = prior + np.diag(1 / precision.ravel()), location.ravel() - mean
+    # The rows are the signals and the perceptions, and then the coefficients and the effects.
+    spreads = np.exp([p["log_a_spread"]] * 2 + [p["log_b_spread"]]) / np.sqrt([2, 2, 1])
+    spreads = np.append(spreads, np.exp(p["log_group_spread"]).repeat(np.array(counts, int)))
+    members = [np.eye(count + 1)[levels[:, g], :-1] for g, count in enumerate(counts)]
+    of_signals = np.hstack([columns * in_value, *members])
+    of_perceptions = np.pad(columns * np.where(in_value, rho, 1), ((0, 0), (0, sum(counts))))
+    loadings = np.block(
+        [
+            [of_signals * spreads, np.diag(in_signal)],
+            [of_perceptions * spreads, np.diag(in_perception)],
+            [np.diag(spreads), np.zeros((len(spreads), n))],
+        ]
+    )
+    prior, mean = loadings @ loadings.T, np.r_[offset, rho * offset, 0 * spreads]
+    seen = np.append(known, n + np.arange(n))
+    total, misses = prior[np.ix_(seen, seen)] + np.diag(1 / precision), location - mean[seen]
     constant = np.log(2 * np.pi / precision).sum() / 2
-    assert evidence == pytest.approx(multivariate_normal.logpdf(misses, cov=total) + constant)
+    expected = multivariate_normal.logpdf(misses, cov=total) + constant
+    assert found.log_evidence == pytest.approx(expected)
 
-    mine, rest = [0, n], [i for i in range(2 * n) if i % n]
-    gain = prior[np.ix_(mine, rest)] @ np.linalg.inv(total[np.ix_(rest, rest)])
-    cov = prior[np.ix_(mine, mine)] - gain @ prior[np.ix_(rest, mine)]
-    signal, perception, covariance = jax.tree.map(lambda x: x[0], others)
-    np.testing.assert_allclose([signal.mean, perception.mean], mean[mine] + gain @ misses[rest])
-    np.testing.assert_allclose([signal.var, covariance, perception.var], cov[[0, 0, 1], [0, 1, 1]])
+    def posterior(rows, kept):
+        across = prior[np.ix_(rows, seen[kept])]
+        gain = across @ np.linalg.inv(total[np.ix_(kept, kept)])
+        return mean[rows] + gain @ misses[kept], prior[np.ix_(rows, rows)] - gain @ across.T
+
+    effects = found.coefficients, *found.random_effects
+    means, root, var = (np.concatenate(x) for x in zip(*effects, strict=True))
+    centre, cov = posterior(2 * n + np.arange(len(spreads)), seen >= 0)
+    np.testing.assert_allclose(means, centre, atol=1e-10)
+    np.testing.assert_allclose(root @ root.T + np.diag(var), cov, atol=1e-10)
+
+    for item in range(n):
+        centre, cov = posterior([item, n + item], seen % n != item)
+        signal, perception, covariance = jax.tree.map(itemgetter(item), found.cavity)
+        np.testing.assert_allclose(perception, [centre[1], cov[1, 1]])
+        if item in known:
+            np.testing.assert_allclose([*signal, covariance], [centre[0], *cov[0]])
 
 
 _regress = jax.jit(regress, static_argnums=2)
@@ -73,9 +106,9 @@ def test_the_warp_rises_and_its_inverse_undoes_it(seed, count, is_positive):
     labels = shape(np.linspace(-4, 4, 50))
     with jax.enable_x64():
         parameters = {
-            "bends": rng.normal(0, 0.3, 8),
+            "warp_cosines": rng.normal(0, 0.3, 8),
             "log_error": rng.normal(),
-            "power": rng.random(),
+            "warp_power": rng.random(),
         }
         latent, back = _there_and_back(
             scale(shape(rng.normal(size=count)), labels[0]), parameters, labels
@@ -120,19 +153,19 @@ def test_a_judge_s_chances_match_a_simulation():
 @pytest.mark.parametrize(("outcomes", "total"), [([1, 0, 1, 1, 0], 2), ([1, 1, 1, 1, 0], 5)])
 def test_only_a_judge_who_never_wavers_loses_their_repeats(outcomes, total):
     left, right = np.array([[0, 1, 0, 2, 3], [1, 0, 1, 3, 2]])
-    answers = pairs.AnswerArrays(
-        left, right, np.array(outcomes, float), np.ones(5), np.zeros(5, int)
-    )
+    answers = Answers(left, right, np.array(outcomes, float), np.ones(5), np.zeros(5, int))
     assert pairs.graph_of(answers, pairs.panel_of(answers, 0, None)).weight.sum() == total
 
 
 def test_a_sample_stops_when_the_references_have_answers_enough():
     queries = np.arange(50, 3050).repeat(30)
-    answers = pairs.AnswerArrays(queries, np.arange(90_000) % 50, *np.ones((3, 90_000), int))
+    answers = Answers(queries, np.arange(90_000) % 50, *np.ones((3, 90_000), int))
     is_known = np.arange(3050) < 50
-    snug, padded = (sample.sample_of(is_known, ~is_known, answers, snug=x) for x in (True, False))
-    assert (len(snug[0]), len(snug[1].left)) == (1024, 2**14)
-    for items, kept in (snug, padded):
+    tight, padded = (
+        sample.sample_of(is_known, ~is_known, answers, fixed_shapes=x) for x in (False, True)
+    )
+    assert (len(tight[0]), len(tight[1].left)) == (1024, 2**14)
+    for items, kept in (tight, padded):
         assert set(items[:50]) == set(range(50))
         assert set(np.bincount(kept.left[kept.is_used])) == {0, 30}
         assert kept.is_used.sum() == 2**14 // 30 * 30
@@ -143,9 +176,9 @@ def test_a_large_study_s_sample_keeps_the_references_and_whole_answers(monkeypat
     monkeypatch.setattr(sample, "MAX_ANSWERS", 300)
     left, right = np.random.default_rng(0).integers(0, 1000, (2, 4000))
     is_known = np.arange(1000) % 200 == 0
-    answers = pairs.AnswerArrays(left, right, np.ones(4000), np.ones(4000), np.arange(4000))
-    items, kept = sample.sample_of(is_known, ~is_known, answers, snug=False)
-    rows = kept.judges[kept.is_used]
+    answers = Answers(left, right, np.ones(4000), np.ones(4000), np.arange(4000))
+    items, kept = sample.sample_of(is_known, ~is_known, answers, fixed_shapes=True)
+    rows = kept.judge[kept.is_used]
     assert (len(items), len(kept.left)) == (100, 300)
     np.testing.assert_array_equal(items[kept.left[kept.is_used]], left[rows])
     np.testing.assert_array_equal(items[kept.right[kept.is_used]], right[rows])

@@ -11,8 +11,8 @@ from scipy.stats import kstest
 import rankrefine_jax as rr
 from benchmarks.speed import dense
 from rankrefine_jax._models.calibrated.gap_table import ENTRIES_PER_JUDGE
-from rankrefine_jax._models.calibrated.queries import Given, single_of
-from rankrefine_jax._models.calibrated.single import CELLS, tabulated
+from rankrefine_jax._models.calibrated.posteriors import Batch, query_reader
+from rankrefine_jax._models.calibrated.query import CELLS
 from tests.world import World, flip, gap, opinion
 
 WORLD = World.normal()
@@ -100,14 +100,16 @@ def test_a_table_holds_every_judge_side_and_outcome():
 
 @pytest.mark.slow
 def test_a_table_keeps_the_gradients(smooth):
-    def perceived(prediction, ref_values, outcomes, table):
-        given = Given((prediction, None), (ref_values, outcomes, None, None, None))
-        window, masses = single_of(smooth, given, np.float32, table)[0].perceive()
+    def perceived(prediction, ref_values, outcomes, answers):
+        given = Batch((prediction, None), (ref_values, outcomes, None, None, None))
+        query, _ = query_reader(smooth, np.float32, answers)(given)
+        assert (query.table is None) == (answers == 0)
+        window, masses = query.perceive()
         return masses @ window.middles(CELLS)
 
-    query, gradient = row(batch(JUDGES["gap"]), 0), jax.jit(jax.grad(perceived, (0, 1, 2)))
-    tables = None, jax.jit(tabulated)(smooth.model, smooth.panel)
-    for exact, found in zip(*(gradient(*query, table) for table in tables), strict=True):
+    query = row(batch(JUDGES["gap"]), 0)
+    gradient = jax.jit(jax.grad(perceived, (0, 1, 2)), static_argnums=3)
+    for exact, found in zip(*(gradient(*query, answers) for answers in (0, 10**6)), strict=True):
         np.testing.assert_allclose(found, exact, rtol=0.03, atol=2e-3)
 
 

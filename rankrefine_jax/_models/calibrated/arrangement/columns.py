@@ -6,41 +6,39 @@ import numpy as np
 from scipy.special import ndtri
 
 from rankrefine_jax._models.calibrated.arrangement.labels import robust_spread
-from rankrefine_jax._models.calibrated.model.features import (
-    MINOR_GROUPS,
-    QUANTILES,
-    ItemArrays,
-    Standards,
-)
+from rankrefine_jax._models.calibrated.model.covariates import QUANTILES, Standards
+from rankrefine_jax._models.calibrated.model.tables import Items
+from rankrefine_jax._models.calibrated.model.warp import Scale
 
 _FEWEST = 15  # items in a pool whose mean is worth comparing
+_WILD = 1000  # median deviations from the median, past which a score can only be a code
 NO_ID = np.iinfo(np.int32).max  # pads a list of ids, and sorts last
 
 
-def standards_of(items: ItemArrays, middle: float, slots: int) -> Standards:
-    """`middle` stands in for predictions if there are none. `slots` bounds the groups."""
+def standards_of(
+    items: Items, is_reference: np.ndarray, scale: Scale, level_counts: tuple[int, ...]
+) -> Standards:
     given = np.column_stack([items.prediction, items.scores])
-    tables = [_standard(column[np.isfinite(column)], middle) for column in given.T]
+    given = np.column_stack([_without_codes(column) for column in given.T])
+    tables = [_standard(column[np.isfinite(column)], scale.middle) for column in given.T]
     quantiles, normal_scores, centre, per_spread = map(np.array, zip(*tables, strict=True))
     ranked = np.column_stack(list(map(np.interp, given.T, quantiles, normal_scores)))
-    std, groups = np.asarray(items.std), np.asarray(items.groups)
-    measured = [column[column >= 0] for column in groups[np.isfinite(items.values)].T]
-    tested = given[np.isfinite(items.values) & np.isfinite(given[:, 0]), 0]
-    tested = tested if len(tested) else quantiles[0]
     ranked = np.where(np.isfinite(given), ranked, np.nan)
+    # A column that no reference has is tested, if at all, by the comparisons.
+    tested = [x[np.isfinite(x)] for x in given[is_reference].T]
+    tested = [x if len(x) else of_all for x, of_all in zip(tested, quantiles, strict=True)]
+    std, measured = np.asarray(items.std), np.asarray(items.groups)[is_reference].T
     return Standards(
-        quantiles,
-        normal_scores,
-        centre,
-        per_spread,
-        _loadings(ranked),
-        robust_spread(std[np.isfinite(std)]) or 1.0,
-        np.array([tested.min(), tested.max()]),
-        _drift(ranked, np.isfinite(items.values)),
-        most_frequent(measured[0] if measured else np.zeros(0, int), slots),
-        np.reshape(
-            [most_frequent(x, MINOR_GROUPS) for x in measured[1:]], (-1, MINOR_GROUPS)
-        ).astype(int),
+        quantiles=quantiles,
+        normal_scores=normal_scores,
+        centre=centre,
+        per_spread=per_spread,
+        loadings=_loadings(ranked),
+        tested=np.array([(x.min(), x.max()) for x in tested]).T,
+        typical_std=robust_spread(std[np.isfinite(std)]) or 1.0,
+        unexplained=1 / (1 + np.var(quantiles[0, 1:-1] / scale.unit)),
+        pool_distance=pool_distance(given, is_reference),
+        levels=tuple(map(most_frequent, (x[x >= 0] for x in measured), level_counts)),
     )
 
 
@@ -55,6 +53,13 @@ def members_of(groups: Any) -> Any:
     """The first grouping, numbered from 0 with no gaps."""
     first = groups[:, :1]
     return np.where(first < 0, -1, np.unique(first, return_inverse=True)[1].reshape(first.shape))
+
+
+def _without_codes(column: np.ndarray) -> np.ndarray:
+    """With gaps for numbers such as 1e10, which would otherwise set the column's spread."""
+    away = np.abs(column - np.nanmedian(column)) if np.isfinite(column).any() else column
+    usual = np.median(away[away > 0]) if np.any(away > 0) else 0
+    return np.where(away <= _WILD * usual, column, np.nan)
 
 
 def _standard(column: np.ndarray, middle: float) -> tuple[np.ndarray, np.ndarray, float, float]:
@@ -77,10 +82,13 @@ def _loadings(ranked: np.ndarray) -> np.ndarray:
     return leading * np.sqrt(max(strengths[-1] - 1, 0) * len(axes) / max(len(axes) - 1, 1))
 
 
-def _drift(ranked: np.ndarray, is_known: np.ndarray) -> float:
-    """The largest gap between the two pools' means of a column, less what chance would give."""
-    excess, chance = [0.0], 2 * np.log(ranked.shape[1]) + 5
-    for column in ranked.T:
+def pool_distance(columns: np.ndarray, is_known: np.ndarray) -> float:
+    """The largest gap between the two pools' mean normal scores, less what chance would give."""
+    excess, chance = [0.0], 2 * np.log(columns.shape[1]) + 5
+    for column in columns.T:
+        ordered = np.sort(column[np.isfinite(column)])
+        ranks = sum(np.searchsorted(ordered, column, side) for side in ("left", "right")) / 2
+        column = np.where(np.isfinite(column), ndtri(ranks / max(len(ordered), 1)), np.nan)
         measured, wanted = (column[rows & np.isfinite(column)] for rows in (is_known, ~is_known))
         # References that spread wider than the queries, as they do with picks added, cover them.
         if min(len(measured), len(wanted)) >= _FEWEST and measured.std() < 1.1 * wanted.std():

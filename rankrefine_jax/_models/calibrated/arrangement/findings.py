@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from rankrefine_jax._models.calibrated.arrangement.pairs import AnswerArrays, Panel, place
-from rankrefine_jax._models.calibrated.model.features import ItemArrays
+from rankrefine_jax._models.calibrated.arrangement.pairs import place
+from rankrefine_jax._models.calibrated.calibration import Panel
+from rankrefine_jax._models.calibrated.model.tables import Answers
 from rankrefine_jax._numerics.status import Status
 
 CLEAR = 2.5  # standard errors
@@ -11,37 +12,41 @@ _FEWEST_REFERENCES, _FEWEST_ANSWERS, _FEWEST_ONE_SIDED = 15, 30, 5
 
 
 def findings_of(
-    items: ItemArrays, answers: AnswerArrays, panel: Panel
+    values: np.ndarray, prediction: np.ndarray, answers: Answers, panel: Panel
 ) -> tuple[list[Status], np.ndarray]:
     """The warnings, and each judge's direction: -1 if reversed. The typical judge is last."""
-    answers = AnswerArrays(*(column[np.asarray(answers.is_used)] for column in answers))
-    pooled = agreement(items, answers, np.zeros(len(answers.left), int), 1)[0]
-    voices = agreement(items, answers, place(answers.judges, panel.voices), len(panel.voices) + 1)
-    gaps = np.sign(items.values[answers.left] - items.values[answers.right])
-    told = np.column_stack([gaps, np.sign(answers.outcomes - 0.5)])[np.abs(gaps) > 0]
+    answers = Answers(*(column[np.asarray(answers.is_used)] for column in answers))
+    pooled = agreement(values, prediction, answers, np.zeros(len(answers.left), int), 1)[0]
+    voices = agreement(
+        values, prediction, answers, place(answers.judge, panel.voices), len(panel.voices) + 1
+    )
+    gaps = np.sign(values[answers.left] - values[answers.right])
+    told = np.column_stack([gaps, np.sign(answers.outcome - 0.5)])[np.abs(gaps) > 0]
     found = {
-        Status.LITTLE_DATA: np.isfinite(items.values).sum() < _FEWEST_REFERENCES
+        Status.LITTLE_DATA: np.isfinite(values).sum() < _FEWEST_REFERENCES
         or 0 < len(gaps) < _FEWEST_ANSWERS
-        or np.ptp(items.values[np.isfinite(items.values)]) == 0,
+        or np.ptp(values[np.isfinite(values)]) == 0,
         Status.ONE_SIDED_PAIRS: len(told) >= _FEWEST_ONE_SIDED and (told == told[0]).all(),
         Status.USELESS_JUDGE: len(gaps) and max(abs(pooled), *np.abs(voices)) < CLEAR,
         Status.REVERSED_JUDGE: min(pooled, *voices) < -CLEAR,
     }
-    own = agreement(items, answers, place(answers.judges, panel.judges), len(panel.judges) + 1)
+    own = agreement(
+        values, prediction, answers, place(answers.judge, panel.judges), len(panel.judges) + 1
+    )
     typical = -1.0 if pooled < -CLEAR else 1.0
     directions = np.append(np.where(np.abs(own) > CLEAR, np.sign(own), typical)[:-1], typical)
     return [status for status, holds in found.items() if holds], directions
 
 
 def agreement(
-    items: ItemArrays, answers: AnswerArrays, judge: np.ndarray, judges: int
+    values: np.ndarray, prediction: np.ndarray, answers: Answers, judge: np.ndarray, judges: int
 ) -> np.ndarray:
     """By how many standard errors each judge beats a coin, at ordering the items' best guesses.
 
     One judge's answers about one item are not independent, and the standard error allows for it.
     """
-    guess = np.where(np.isfinite(items.values), items.values, items.prediction)
-    guess = np.where(np.isfinite(guess), guess, np.nanmedian(items.values))
+    guess = np.where(np.isfinite(values), values, prediction)
+    guess = np.where(np.isfinite(guess), guess, np.nanmedian(values))
     rank = np.add(*(np.searchsorted(np.sort(guess), guess, side) for side in ("left", "right")))
     order = (rank[answers.left] - rank[answers.right]) / len(guess)
 
@@ -52,7 +57,7 @@ def agreement(
         return terms - (by_judge(terms) / np.maximum(by_judge(np.ones(len(terms))), 1))[judge]
 
     # A liking for one side is no skill, unless the table lists the winner first.
-    said = answers.outcomes - 0.5
+    said = answers.outcome - 0.5
     terms = order * (centred(said) if (said > 0).any() and (said < 0).any() else said)
     residuals = terms - order**2 * (by_judge(terms) / (by_judge(order**2) + 1e-12))[judge]
     ends = np.tile(judge, 2) * len(guess) + np.append(answers.left, answers.right)

@@ -2,37 +2,71 @@
 
 import numpy as np
 
-from rankrefine_jax._models.calibrated.model.features import ItemArrays
+from rankrefine_jax._models.calibrated.model.tables import Items, Labels
 from rankrefine_jax._models.calibrated.model.warp import KNOTS, Scale
 
 _LEAST_PILE = 3
+_FEWEST_TO_TRIM = 10  # references
+_FENCE = 2.5  # times the range of their middle 80%, from its centre
 
 
-def scale_of(items: ItemArrays, bounds: np.ndarray) -> Scale:
-    is_known = np.isfinite(items.values)
-    values = np.asarray(items.values)[is_known] if is_known.any() else np.zeros(1)
-    predictions = np.asarray(items.prediction)[np.isfinite(items.prediction)]
-    distinct, place = np.unique(values, return_inverse=True)
-    # Values that are only limits tie for that reason, and are no grade or pile.
-    is_exact = np.asarray(items.censored)[is_known] == 0 if is_known.any() else np.ones(1)
-    counts = np.maximum(np.bincount(place, is_exact), 1)
+def values_by_item(labels: Labels, items: int) -> np.ndarray:
+    """The mean of each item's labels, and NaN for a query."""
+    is_given = np.isfinite(labels.value)
+    item, value = labels.item[is_given], labels.value[is_given]
+    counts = np.bincount(item, minlength=items)
+    return np.bincount(item, value, items) / np.where(counts > 0, counts, np.nan)
+
+
+def scale_of(items: Items, labels: Labels, bounds: np.ndarray) -> Scale:
+    by_item, is_given = values_by_item(labels, len(items.prediction)), np.isfinite(labels.value)
+    values, predictions = (x[np.isfinite(x)] for x in (by_item, np.asarray(items.prediction)))
+    distinct, place = np.unique(labels.value[is_given], return_inverse=True)
+    # Limits tie because they are limits, and noisy labels are not the values, so neither counts.
+    is_noisy = np.any(labels.std[is_given] != 0)
+    counts = np.maximum(np.bincount(place, labels.censored[is_given] == 0) * (not is_noisy), 1)
+    unit = _first_guess(by_item, items)
+
+    is_pass_or_fail = np.isin(distinct, (0, 1)).all() and np.all(np.abs(predictions - 0.5) <= 0.5)
+    if is_pass_or_fail and counts.sum() > _LEAST_PILE:
+        step, found = 1.0, [0.0, 1.0]
+    else:
+        step = _grade(distinct, counts.sum())
+        is_piled = _is_piled(counts, step > 0) & ~_is_passed(by_item, items, unit)
+        found = np.where(is_piled, distinct[[0, -1]], [-np.inf, np.inf]).tolist()
+    low, high = np.where(np.isfinite(bounds), bounds, found)
+    is_unsigned = min(distinct[0], predictions.min(initial=np.inf)) >= 0 and not np.isfinite(low)
+    low = 0.0 if is_unsigned and (distinct[0] == 0 or step) else low
+    floor = 0.0 if is_unsigned and not np.isfinite(low) else -np.inf
+
+    unit = max(unit, step / 2)
+    knots = _knots(values, np.isfinite(floor))
+    # One value alone, however often, cannot show that the labels are exact.
+    resolution = step or (unit if len(distinct) == 1 and counts.sum() > 1 else 0.0)
+    grade = np.quantile(values, 0.5, method="lower") if step else np.inf
+    return Scale(knots, unit, resolution, grade, low, high, floor)
+
+
+def _knots(values: np.ndarray, is_positive: bool) -> np.ndarray:
+    """Quantiles between the distinct values, and at each end a little past the last of them.
+
+    The outermost references place no knot, so that a blunder cannot make room for itself.
+    """
+    ordered = np.sort(np.log(values) if is_positive else values)
+    low, high = (
+        np.quantile(ordered, 0.1, method="higher"),
+        np.quantile(ordered, 0.9, method="lower"),
+    )
+    if len(ordered) >= _FEWEST_TO_TRIM:
+        ordered = ordered[1:-1]
+    if len(ordered) >= _FEWEST_TO_TRIM // 2 and low < high:
+        ordered = ordered[np.abs(ordered - (low + high) / 2) <= _FENCE * (high - low)]
+    distinct = np.unique(ordered)
     middles = (distinct[1:] + distinct[:-1]) / 2 if len(distinct) > 1 else distinct
     inner = np.quantile(middles, np.arange(1, KNOTS - 1) / (KNOTS - 1), method="inverted_cdf")
-    knots = np.concatenate([distinct[:1], inner, distinct[-1:]])
-    unit = _first_guess(items, is_known, np.median(values))
-
-    step = _grade(distinct, counts.sum())
-    low, high = bounds
-    lowest, highest = _is_piled(counts, step > 0) & ~_is_passed(items, unit)
-    low = distinct[0] if lowest and not np.isfinite(low) else low
-    high = distinct[-1] if highest and not np.isfinite(high) else high
-    least = min(distinct[0], predictions.min(initial=np.inf))
-    if least >= 0 and not np.isfinite(low) and (distinct[0] == 0 or step):
-        low = 0.0
-    is_positive = least >= 0 and distinct[0] > 0 and not np.isfinite(low)
-    # One value alone, however often, cannot show that the labels are exact.
-    resolution = unit if len(distinct) == 1 and len(values) > 1 else step
-    return Scale(knots, unit, resolution, step > 0, low, high, 0.0 if is_positive else -np.inf)
+    margin = np.ptp(distinct) / (4 * KNOTS)
+    knots = np.concatenate([distinct[:1] - margin, inner, distinct[-1:] + margin])
+    return np.exp(knots) if is_positive else knots
 
 
 def robust_spread(deviations: np.ndarray) -> float:
@@ -44,9 +78,14 @@ def robust_spread(deviations: np.ndarray) -> float:
     return float(cap * np.sqrt(np.mean(np.minimum(sizes / cap, 1.5) ** 2)))
 
 
-def _first_guess(items: ItemArrays, is_known: np.ndarray, centre: float) -> float:
+def _first_guess(values: np.ndarray, items: Items) -> float:
     """The references' errors, with the weight of one of them given to whatever else is known."""
-    values, prediction, std = (np.asarray(x) for x in (items.values, items.prediction, items.std))
+    prediction, std, is_known = (
+        np.asarray(items.prediction),
+        np.asarray(items.std),
+        np.isfinite(values),
+    )
+    centre = np.median(values[is_known])
     errors = (values - np.where(np.isfinite(prediction), prediction, centre))[is_known]
     predicted = prediction[np.isfinite(prediction)]
     measured = robust_spread(errors)
@@ -58,6 +97,8 @@ def _first_guess(items: ItemArrays, is_known: np.ndarray, centre: float) -> floa
         or abs(centre)
         or 1.0
     )
+    if np.ptp(values[is_known]) == 0 and not measured:
+        return float(expected)
     share = 1 / (1 + len(errors) ** 2)
     return float(max(measured, 1e-3 * expected) ** (1 - share) * expected**share)
 
@@ -70,10 +111,10 @@ def _is_piled(counts: np.ndarray, is_graded: bool) -> np.ndarray:
     return counts[[0, -1]] >= max(_LEAST_PILE, 2 * usual + 1)
 
 
-def _is_passed(items: ItemArrays, unit: float) -> np.ndarray:
+def _is_passed(values: np.ndarray, items: Items, unit: float) -> np.ndarray:
     """Whether predictions lie well past the references', at each end: that is no limit."""
     is_predicted = np.isfinite(items.prediction)
-    tested = np.asarray(items.prediction)[is_predicted & np.isfinite(items.values)]
+    tested = np.asarray(items.prediction)[is_predicted & np.isfinite(values)]
     if not len(tested):
         return np.zeros(2, bool)
     low, high = np.quantile(np.asarray(items.prediction)[is_predicted], [0.001, 0.999])

@@ -1,4 +1,4 @@
-"""A whole study, arranged for the fit and for the solver."""
+"""A whole study, arranged for the fit."""
 
 from typing import NamedTuple
 
@@ -6,16 +6,18 @@ import numpy as np
 
 from rankrefine_jax._models.calibrated.arrangement import columns, pairs, sample
 from rankrefine_jax._models.calibrated.arrangement.findings import findings_of
-from rankrefine_jax._models.calibrated.arrangement.labels import scale_of
-from rankrefine_jax._models.calibrated.arrangement.pairs import AnswerArrays, Panel
+from rankrefine_jax._models.calibrated.arrangement.labels import scale_of, values_by_item
+from rankrefine_jax._models.calibrated.calibration import Panel
 from rankrefine_jax._models.calibrated.inference.propagation import Graph
-from rankrefine_jax._models.calibrated.model.features import ItemArrays, Standards
-from rankrefine_jax._models.calibrated.model.priors import PRIORS, VOICES, Prior, spelled_out
-from rankrefine_jax._models.calibrated.model.warp import KNOTS, Scale
+from rankrefine_jax._models.calibrated.model.covariates import Standards
+from rankrefine_jax._models.calibrated.model.priors import VOICES, Parameters, Prior, joint_prior
+from rankrefine_jax._models.calibrated.model.tables import Labels, Tables
+from rankrefine_jax._models.calibrated.model.terms import TERMS, spread_name
+from rankrefine_jax._models.calibrated.model.warp import Scale
 from rankrefine_jax._numerics.status import Status
 
 
-class Survey(NamedTuple):
+class Layout(NamedTuple):
     """What the fit needs besides the items."""
 
     findings: np.ndarray  # bit `code` is set for every warning that applies
@@ -24,56 +26,66 @@ class Survey(NamedTuple):
     standards: Standards
     panel: Panel
     prior: Prior
-    members: np.ndarray
+    start: Parameters
     sampled: np.ndarray  # the items in the fit
+    labels: Labels  # of those
     graph: Graph  # among those
     outcomes: np.ndarray
 
 
-def survey(items: ItemArrays, answers: AnswerArrays, bounds: np.ndarray, *, snug: bool) -> Survey:
-    """With `snug` the tables are sized for these data, and without it for any of their shape."""
-    is_known = np.isfinite(items.values)
-    outside = (items.values < bounds[0]) | (items.values > bounds[1])
-    is_valid = is_known.any() and bounds[0] < bounds[1] and not outside.any()
-    if not is_known.any():
-        items = items._replace(values=np.zeros(len(is_known)))
+def layout_of(
+    tables: Tables, bounds: np.ndarray, *, level_counts: tuple[int, ...], fixed_shapes: bool
+) -> Layout:
+    """With `fixed_shapes` there is room for any data of these shapes, and not just for these."""
+    items, labels, answers = tables.items, tables.labels, tables.answers
+    is_valid = tables.is_valid and np.isfinite(labels.value).any() and bounds[0] < bounds[1]
+    is_valid = is_valid and not np.any((labels.value < bounds[0]) | (labels.value > bounds[1]))
+    if not np.isfinite(labels.value).any():
+        labels = labels._replace(value=np.zeros(len(labels.item)))
+    values = values_by_item(labels, len(items.prediction))
+    is_reference = np.isfinite(values)
+    measured = [np.unique(x[x >= 0]) for x in items.groups[is_reference].T]
+    is_valid = is_valid and all(
+        len(x) <= room or room >= sample.MAX_ITEMS
+        for x, room in zip(measured, level_counts, strict=True)
+    )
 
-    judges = min(len(answers.judges), pairs.MAX_JUDGES)
-    slots = min(len(is_known), sample.MAX_ITEMS) if items.groups.shape[1] else 1
-    if snug:
-        named = len(np.unique(answers.judges[np.asarray(answers.is_used)]))
+    judges = min(len(answers.judge), pairs.MAX_JUDGES)
+    if not fixed_shapes:
+        named = len(np.unique(answers.judge[np.asarray(answers.is_used)]))
         judges = min(judges, sample.rounded_up(named, 64)) if named > 1 else 0
-        slots = min(slots, sample.rounded_up(len(np.unique(items.groups[is_known, :1])), 64))
-    panel = pairs.panel_of(answers, judges, None if snug else VOICES)
+    panel = pairs.panel_of(answers, judges, VOICES if fixed_shapes else None)
 
-    is_real = np.isfinite(items.prediction) | np.isfinite(items.scores).any(axis=1)
-    sampled, heard = sample.sample_of(is_known, is_real, answers, snug=snug)
-    findings, directions = findings_of(
-        ItemArrays(*(column[sampled] for column in items)), heard, panel
+    has_data = np.isfinite(items.prediction) | np.isfinite(items.scores).any(axis=1)
+    sampled, among = sample.sample_of(is_reference, has_data, answers, fixed_shapes=fixed_shapes)
+    findings, directions = findings_of(values[sampled], items.prediction[sampled], among, panel)
+    of_terms = {spread_name(name): term.log_spread for name, term in TERMS.items()}
+    widths = {"scores": items.scores.shape[1], "groupings": items.groups.shape[1]}
+    prior = joint_prior(of_terms, judges=judges, **widths)
+    scale, graph = scale_of(items, labels, bounds), pairs.graph_of(among, panel)
+    return Layout(
+        findings=np.int32(sum(1 << status for status in findings)),
+        is_valid=np.bool_(is_valid),
+        scale=scale,
+        standards=columns.standards_of(items, is_reference, scale, level_counts),
+        panel=panel,
+        prior=prior,
+        start=_start(prior.centre, directions, among.outcome[graph.weight > 0]),
+        sampled=sampled,
+        labels=sample.labels_of(sampled, labels, len(values), fixed_shapes=fixed_shapes),
+        graph=graph,
+        outcomes=among.outcome,
     )
-    # A skill's prior has a mode on each side of 0. The fit keeps to the one that the data show.
-    modes, prior = (
-        directions * PRIORS["skill"].centre,
-        spelled_out(PRIORS, judges, items.groups.shape[1]),
-    )
-    prior.centre.update(skill=modes[-1], own_skill=modes[:-1] - modes[-1])
-    scale = scale_of(items, bounds)
-    standards = columns.standards_of(items, scale.knots[KNOTS // 2], slots)
-    if np.any(answers.is_used & (is_known[answers.left] != is_known[answers.right])):
-        # Comparisons across the two pools measure their shift, so the features need not guess it.
-        standards = standards._replace(drift=0.0)
-    return Survey(
-        np.int32(sum(1 << status for status in findings)),
-        is_valid,
-        scale,
-        standards,
-        panel,
-        prior,
-        columns.members_of(items.groups),
-        sampled,
-        pairs.graph_of(heard, panel),
-        heard.outcomes,
-    )
+
+
+def _start(centre: Parameters, directions: np.ndarray, outcomes: np.ndarray) -> Parameters:
+    """The objective has a mode on each side of a skill of 0, and is flat where ties are rare."""
+    skills = directions * centre["skill"]
+    log_ties = np.log((np.sum(1 - np.abs(2 * outcomes - 1)) + 1) / (len(outcomes) + 1))
+    ties = {
+        name: np.minimum(centre[name], log_ties) for name in ("log_tie_width", "logit_tie_rate")
+    }
+    return centre | ties | {"skill": skills[-1], "own_skill": skills[:-1] - skills[-1]}
 
 
 def gravest(findings: np.ndarray) -> np.ndarray:

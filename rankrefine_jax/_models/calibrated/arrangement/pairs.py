@@ -1,42 +1,22 @@
 """Gather the answers in pairs, and choose the judges who get parameters of their own."""
 
-from typing import NamedTuple
-
 import numpy as np
-from jax import Array
 
 from rankrefine_jax._models.calibrated.arrangement.columns import NO_ID, most_frequent
+from rankrefine_jax._models.calibrated.calibration import Panel
 from rankrefine_jax._models.calibrated.inference.propagation import Graph
 from rankrefine_jax._models.calibrated.model.priors import VOICES
+from rankrefine_jax._models.calibrated.model.tables import Answers
 
 MAX_JUDGES = 4096
 _LEAST_SHARE_FOR_VOICE = 0.1
 _LEAST_INCONSISTENCY = 0.05
-_LONGEST_RUN = 20
+_FEWEST_SORTED = 20  # answers, all for one side, that show a table to list the winner first
 
 
-class AnswerArrays(NamedTuple):
-    left: Array
-    right: Array
-    outcomes: Array
-    weights: Array
-    judges: Array
-
-    @property
-    def is_used(self) -> Array:
-        return (self.outcomes >= 0) & (self.weights > 0) & (self.left != self.right)
-
-
-class Panel(NamedTuple):
-    """The judges' ids, ascending and padded. Any other counts as the typical judge."""
-
-    judges: Array
-    voices: Array  # those who gave so many of the answers that their own opinions show
-
-
-def panel_of(answers: AnswerArrays, judges: int, voices: int | None) -> Panel:
+def panel_of(answers: Answers, judges: int, voices: int | None) -> Panel:
     """With room for so many judges and voices; `None` for only as many voices as are needed."""
-    given = np.asarray(answers.judges)[answers.is_used & (answers.judges >= 0)]
+    given = np.asarray(answers.judge)[answers.is_used & (answers.judge >= 0)]
     ids, counts = np.unique(given, return_counts=True)
     if len(ids) < 2:
         given = given[:0]  # One judge alone is the typical judge.
@@ -51,7 +31,7 @@ def place(ids: np.ndarray, listed: np.ndarray) -> np.ndarray:
     return np.where(np.append(listed, NO_ID)[at] == ids, at, len(listed))
 
 
-def graph_of(answers: AnswerArrays, panel: Panel) -> Graph:
+def graph_of(answers: Answers, panel: Panel) -> Graph:
     """With room for as many pairs as answers."""
     left, right, outcomes, weights, judges = map(np.asarray, answers)
     is_used = np.asarray(answers.is_used)
@@ -91,7 +71,7 @@ def _has_sides(judge: np.ndarray, outcomes: np.ndarray, asked: np.ndarray) -> np
     wins, losses = (
         np.bincount(judge, verdict, asked.max() + 1) for verdict in (outcomes > 0.5, outcomes < 0.5)
     )
-    is_sorted = (np.minimum(wins, losses) == 0) & (wins + losses >= _LONGEST_RUN)
+    is_sorted = (np.minimum(wins, losses) == 0) & (wins + losses >= _FEWEST_SORTED)
     return ~is_sorted[asked] & wins.any() & losses.any()
 
 

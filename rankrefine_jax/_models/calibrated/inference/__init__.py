@@ -1,1 +1,1 @@
-"""Expectation propagation over the pairs, the fit that climbs its evidence, and the marginals."""
+"""Expectation propagation (Minka, 2001), its objective, the fit, and each item's marginal."""

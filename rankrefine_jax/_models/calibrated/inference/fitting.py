@@ -1,9 +1,6 @@
-"""Climb the log evidence plus the log prior, with one sweep of the messages for each step.
+"""Climb the log evidence plus the log prior, and take the curvature at the top."""
 
-At the messages' fixed point the evidence's gradient is the sum of each factor's own, taken with
-the messages held still. `_log_evidence` is that sum.
-"""
-
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -11,148 +8,133 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Float
 
-from rankrefine_jax._models.calibrated.inference import propagation
-from rankrefine_jax._models.calibrated.inference.propagation import Graph, Messages
-from rankrefine_jax._models.calibrated.inference.regression import Effects, regress
-from rankrefine_jax._models.calibrated.model.features import Features, Standards
-from rankrefine_jax._models.calibrated.model.items import Design, Labels, design_of, labels_of
+from rankrefine_jax._models.calibrated.inference.objective import Data, Evaluation, log_evidence
+from rankrefine_jax._models.calibrated.inference.propagation import Sites
+from rankrefine_jax._models.calibrated.inference.regression import Effect, Regression, matmul
+from rankrefine_jax._models.calibrated.model import priors
 from rankrefine_jax._models.calibrated.model.priors import Parameters, Prior
-from rankrefine_jax._models.calibrated.model.warp import Scale, Warp
-from rankrefine_jax._numerics.normal import Normal
+from rankrefine_jax._models.calibrated.model.terms import spread_name
 
 MAX_STEPS = 1000
-# The fit has converged when a whole round of steps moves the items' beliefs by less than this many
-# standard deviations, and the answers' log-likelihoods by less than thrice this.
-# Both are root mean squares.
-ROUND, TOLERANCE = 20, 0.01
+# The fit stops when the objective's mean over a round of steps has changed by less than this.
+ROUND, TOLERANCE = 20, 0.1
 _WARM_UP = 3  # sweeps before the first step
+_DIFFERENCE = 0.01  # for the curvature, in the priors' widths
 
 
-class Evidence(NamedTuple):
-    """The part of a study that the fit sees."""
+class Mode(NamedTuple):
+    """Where a climb ended."""
 
-    values: Array
-    censored: Array
-    features: Features
-    graph: Graph
-    outcomes: Array
-    scale: Scale
-    standards: Standards
-
-    def at(self, p: Parameters) -> tuple[Design, Labels]:
-        warp = Warp.of(self.scale, p)
-        design = design_of(self.features, self.standards, warp, p)
-        return design, labels_of(self.values, self.censored, design.offset, warp)
-
-
-class Model(NamedTuple):
-    """A fitted model: all that it takes to solve a study."""
-
-    scale: Scale
-    standards: Standards
     parameters: Parameters
-    effects: Effects
-    reference_line: Array  # intercept, slope and variance of a perception, given only the label
+    evaluation: Evaluation
+    steps: Array
+    change: Array  # of the objective, in the last round
+
+    @property
+    def has_converged(self) -> Array:
+        return jnp.abs(self.change) <= TOLERANCE
 
 
-class _Snapshot(NamedTuple):
-    effects: Effects
-    trust: Array  # each label's chance of being no blunder
-    perception: Normal  # given the item's label, and no answer
-    belief: Normal
-    answers: Array  # their log-likelihoods
+class Laplace(NamedTuple):
+    """A normal posterior of the parameters: a draw adds to each its `root @ n`."""
+
+    root: dict[str, Float[Array, "... directions"]]
+    coefficients: Effect  # with a further column in the root for each direction
+    random_effects: tuple[Effect, ...]
+
+
+def fit(data: Data, prior: Prior, start: Parameters) -> tuple[Mode, Laplace]:
+    """The curvature is that in the parameters of the items, by differences of the gradient.
+
+    For each, a parameter is moved from the mode. The labels' sites follow, and the answers' stay.
+    """
+    terms = [name for name, columns in data.design.terms.items() if len(columns)]
+    names = [*priors.OF_ITEMS, *map(spread_name, terms)]
+    widths, unflatten = ravel_pytree({name: prior.width[name] for name in names})
+    evaluate = jax.jit(lambda *state: log_evidence(state[0], data, *state[1:]))
+
+    # The climb and the differences share one loop, so that the objective is compiled once.
+    def run(mode: Mode, job: tuple[Array, Array]) -> tuple[Mode, tuple[Array, Array]]:
+        is_climb, move = job
+        moved = {name: mode.parameters[name] + x for name, x in unflatten(move).items()}
+        found = _climb(evaluate, prior, mode._replace(parameters=mode.parameters | moved), is_climb)
+        slope = ravel_pytree({name: found.evaluation.gradient[name] for name in names})[0]
+        means = jnp.concatenate([x.mean for x in _effects(found.evaluation.regression)])
+        return lax.cond(is_climb, lambda: found, lambda: mode), (slope * widths, means)
+
+    sites = Sites.flat(len(data.labels.item), len(data.design.columns), data.graph)
+    blank = jax.tree.map(jnp.zeros_like, evaluate.eval_shape(start, sites, jnp.bool_(True)))
+    moves = _DIFFERENCE * widths[None] * jnp.eye(len(widths) + 2, len(widths), -2, widths.dtype)
+    first = Mode(start, blank, jnp.int32(0), blank.value)
+    mode, results = lax.scan(run, first, (jnp.arange(len(moves)) == 0, moves))
+    hessian, responses = ((x[2:] - x[1:2]) / _DIFFERENCE for x in results)
+
+    # In the priors' widths. Where the evidence is convex, the prior alone counts.
+    curvatures, axes = jnp.linalg.eigh(-(hessian + hessian.T) / 2)
+    root = axes * lax.rsqrt(1 + jnp.maximum(curvatures, 0))[None]
+    further, effects = matmul(responses.T, root), []
+    for effect in _effects(mode.evaluation.regression):
+        own, further = further[: len(effect.mean)], further[len(effect.mean) :]
+        effects.append(effect._replace(root=jnp.hstack([effect.root, own])))
+    directions = jax.vmap(unflatten, 1, -1)(widths[:, None] * root)
+    return mode, Laplace(directions, effects[0], tuple(effects[1:]))
 
 
 class _State(NamedTuple):
     flat: Array  # the parameters
     moments: optax.OptState
-    messages: Messages
-    now: _Snapshot
-    milestone: tuple[Normal, Array]  # the beliefs and the answers when the last round ended
-    movement: Array  # during that round
+    evaluation: Evaluation
     steps: Array
+    last: Array  # the objective's mean over the last round
+    total: Array  # of its excess over that, so far in this round
+    change: Array
 
 
-def fit(problem: Evidence, prior: Prior) -> tuple[Model, Array, Array]:
-    """The model, the steps that it took, and whether it converged."""
-    start, unflatten = ravel_pytree(prior.centre)
+def _climb(evaluate: Callable[..., Evaluation], prior: Prior, start: Mode, is_climb: Array) -> Mode:
+    """Adam, with one sweep of the sites for each step. If it is no climb, it only warms up."""
+    flat, unflatten = ravel_pytree(start.parameters)
     flat_prior = Prior(*(ravel_pytree(part)[0] for part in prior))
-    optimiser = optax.adam(_learning_rate, b1=0.8, b2=0.95, eps=0.1)
-    answered = jnp.maximum(jnp.sum(problem.graph.weight), 1)
+    optimiser = optax.adam(_learning_rate, b1=0.8, b2=0.9, eps=0.1)
 
-    @jax.jit  # Traced once, for the state's types and for the loop.
-    def gradient(flat: Array, messages: Messages) -> tuple[Array, tuple[Messages, _Snapshot]]:
-        def loss(flat: Array) -> tuple[Array, tuple[Messages, _Snapshot]]:
-            evidence, swept = _log_evidence(unflatten(flat), problem, messages)
-            return -evidence - flat_prior.log_density(flat).sum(), swept
-
-        return jax.grad(loss, has_aux=True)(flat)
+    def log_prior(flat: Array) -> Array:
+        return flat_prior.log_density(ravel_pytree(priors.folded(unflatten(flat)))[0]).sum()
 
     def step(state: _State) -> _State:
-        slope, (messages, now) = gradient(state.flat, state.messages)
-        updates, moments = optimiser.update(slope, state.moments)
-        belief, answers = state.milestone
-        change = jnp.sqrt(jnp.sum((now.answers - answers) ** 2) / answered) / 3
-        milestone, movement = jax.tree.map(
-            lambda new, old: jnp.where(state.steps % ROUND == ROUND - 1, new, old),
-            ((now.belief, now.answers), jnp.maximum(now.belief.distance(belief), change)),
-            (state.milestone, state.movement),
+        found = evaluate(unflatten(state.flat), state.evaluation.sites, is_climb)
+        value, slope = jax.value_and_grad(log_prior)(state.flat)
+        slope = jnp.where(flat_prior.width > 0, slope + ravel_pytree(found.gradient)[0], 0)
+        update, moments = optimiser.update(-slope, state.moments)
+        total = state.total + found.value + value - state.last
+        ends_round = state.steps % ROUND == ROUND - 1
+        change = jnp.where(ends_round & (state.steps >= ROUND), total / ROUND, state.change)
+        steps = state.steps + 1
+        return _State(
+            # The last step only evaluates, so that the evaluation belongs to the parameters.
+            jnp.where(is_moving(change, steps), state.flat + update, state.flat),
+            moments,
+            found,
+            steps,
+            jnp.where(ends_round, state.last + total / ROUND, state.last),
+            jnp.where(ends_round, 0, total),
+            change,
         )
-        flat = state.flat + updates
-        return _State(flat, moments, messages, now, milestone, movement, state.steps + 1)
 
-    silent = Messages.silent(problem.values, problem.graph)
-    blank = jax.tree.map(jnp.zeros_like, gradient.eval_shape(start, silent)[1][1])
-    far = jnp.asarray(jnp.inf, start.dtype)
+    def is_moving(change: Array, steps: Array) -> Array:
+        return (jnp.abs(change) > TOLERANCE) & (steps < jnp.where(is_climb, MAX_STEPS, _WARM_UP))
+
+    zero = jnp.zeros((), flat.dtype)
     state = _State(
-        start,
-        optimiser.init(start),
-        silent,
-        blank,
-        (blank.belief, blank.answers),
-        far,
-        jnp.int32(0),
+        flat, optimiser.init(flat), start.evaluation, jnp.int32(0), zero, zero, zero + jnp.inf
     )
-    state = lax.while_loop(lambda s: (s.movement > TOLERANCE) & (s.steps < MAX_STEPS), step, state)
-    p = unflatten(state.flat)
-    line = _reference_line(p, problem, state.now)
-    model = Model(problem.scale, problem.standards, p, state.now.effects, line)
-    return model, state.steps, state.movement <= TOLERANCE
+    state = lax.while_loop(lambda x: is_moving(x.change, x.steps), step, state)
+    return Mode(unflatten(state.flat), state.evaluation, state.steps, state.change)
+
+
+def _effects(regression: Regression) -> tuple[Effect, ...]:
+    return regression.coefficients, *regression.random_effects
 
 
 def _learning_rate(step: Array) -> Array:
     return jnp.where(step < _WARM_UP, 0, 0.1 / (1 + step.astype(float) / 100))
-
-
-def _log_evidence(
-    p: Parameters, problem: Evidence, messages: Messages
-) -> tuple[Array, tuple[Messages, _Snapshot]]:
-    graph, outcomes, slots = problem.graph, problem.outcomes, len(problem.standards.groups) + 1
-    design, labels = problem.at(p)
-    evidence, (effects, prior) = regress(design, problem.features.slot, slots, messages)
-
-    still, prior, held, noise = lax.stop_gradient((p, prior, labels, design.noise))
-    found = propagation.cavities(still, prior, graph, messages)
-    trust = held.trust(prior.signal, noise)
-    answers = propagation.log_answers(p, graph, outcomes, found.answers)
-    evidence += jnp.sum(trust * labels.log_likelihood(found.signal, design.noise))
-    evidence += answers.sum() + propagation.log_shared_noises(p, graph, found, messages)
-
-    swept = propagation.sweep(still, prior, held, trust, noise, graph, outcomes, messages, found)
-    belief = propagation.belief(prior, held, noise, messages)
-    return evidence, (swept, _Snapshot(effects, trust, found.perception, belief, answers))
-
-
-def _reference_line(p: Parameters, problem: Evidence, found: _Snapshot) -> Array:
-    """For `posterior`, which is told a reference's value and nothing else of it."""
-    shares = found.trust / jnp.maximum(found.trust.sum(), 1e-6)
-    latent = Warp.of(problem.scale, p)(jnp.where(found.trust > 0.01, problem.values, 0))
-    latent = jnp.where(found.trust > 0.01, latent, 0)
-    rho = jnp.tanh(p["correlation"])
-    excess = found.perception.mean - rho * latent
-    level, centre = jnp.sum(shares * excess), jnp.sum(shares * latent)
-    excess, latent = excess - level, latent - centre
-    tilt = jnp.sum(shares * excess * latent) / (jnp.sum(shares * latent**2) + 0.01)
-    var = jnp.sum(shares * ((excess - tilt * latent) ** 2 + found.perception.var))
-    return jnp.stack([level - tilt * centre, rho + tilt, var])

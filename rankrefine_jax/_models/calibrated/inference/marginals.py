@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rankrefine_jax._models.calibrated.inference.propagation import Joint
-from rankrefine_jax._models.calibrated.model.items import Noise
+from rankrefine_jax._models.calibrated.model.items import Joint, Noise
+from rankrefine_jax._models.calibrated.model.labels import References
 from rankrefine_jax._models.calibrated.model.warp import Scale, Warp
+from rankrefine_jax._models.calibrated.result import read
 from rankrefine_jax._numerics import cells, fusion
 from rankrefine_jax._numerics.normal import Normal
 
@@ -49,20 +50,13 @@ def perception_masses(prior: Normal, window: Window, log_likelihood: Array) -> A
     return jax.nn.softmax(fusion.inline(log_density))
 
 
-def given_perception(prior: Joint, noise: Noise) -> tuple[Array, Array]:
-    """The slope of the value on the perception, and the variances of what is left."""
-    slope = prior.covariance / prior.perception.var
-    return slope, jnp.maximum(prior.signal.var - slope * prior.covariance, 0) + noise.variances
-
-
 def value_cdf(prior: Joint, noise: Noise, window: Window, masses: Array) -> tuple[Array, Array]:
-    """Even edges of one item's signal plus noise, and the probability below each."""
-    slope, variances = given_perception(prior, noise)
+    """Even edges of one item's warped value, and the probability below each."""
     count = len(masses)
     middles = _middles(count, masses)
     at = jnp.sum(masses * middles)
-    centre = prior.signal.mean + slope * (window.centre + window.half * at - prior.perception.mean)
-    reach = slope * window.half
+    centre, unseen = prior.signal_at(window.centre + window.half * at)
+    reach, variances = prior.slope * window.half, unseen + noise.variances
     half = jnp.sqrt(reach**2 + 4.5**2 * variances[1])
 
     # Each cell's mass is shared between the two nearest new cells, which keeps its mean.
@@ -75,6 +69,40 @@ def value_cdf(prior: Joint, noise: Noise, window: Window, masses: Array) -> tupl
     left = jnp.maximum(variances / (2 * half / count) ** 2 - 0.25, 0)
     edges = np.linspace(-1, 1, count + 1, dtype=masses.dtype)
     return centre + half * edges, cells.cdf(cells.blurred(moved, left, noise.shares))
+
+
+def given_noisy_labels(edges: Array, cdf: Array, labels: References) -> tuple[Array, Array]:
+    """Multiply one warped value's distribution by the likelihood of labels that have an error."""
+    count, masses = len(edges) - 1, jnp.diff(cdf)
+    middles = (edges[1:] + edges[:-1]) / 2
+    mean = jnp.sum(masses * middles)
+    var = jnp.sum(masses * (middles - mean) ** 2)
+    # Labels that are sharper than the cells get new ones, across which the prior hardly varies.
+    is_sharp = labels.has_point & (labels.point.var < (2 * (edges[1] - edges[0])) ** 2)
+    near = labels.point.mean + jnp.sqrt(labels.point.var) * np.linspace(
+        -6, 6, count + 1, dtype=cdf.dtype
+    )
+    edges = jnp.where(is_sharp, near, edges)
+    middles = (edges[1:] + edges[:-1]) / 2
+    prior = jnp.where(is_sharp, -((middles - mean) ** 2) / (2 * var), jnp.log(masses + 1e-12))
+    likelihood = labels.log_sound(Normal(middles, jnp.zeros_like(middles)))
+    return edges, cells.cdf(jax.nn.softmax(prior + likelihood))
+
+
+def given_exact_label(
+    nodes: Array, cdf: Array, value: Array, censored: Array
+) -> tuple[Array, Array]:
+    """Cut a distribution down to this value, or to one side of this limit. NaN leaves it whole."""
+    is_known = jnp.isfinite(value)
+    value = jnp.where(is_known, value, 0)
+    low = jnp.where(is_known & (censored >= 0), value, -jnp.inf)
+    high = jnp.where(is_known & (censored <= 0), value, jnp.inf)
+    at_limit = read(value, nodes, cdf)
+    start = jnp.where(is_known & (censored > 0), at_limit, 0)
+    end = jnp.where(is_known & (censored < 0), at_limit, 1)
+    inside = (jnp.clip(cdf, start, end) - start) / jnp.where(end > start, end - start, 1)
+    nodes = jnp.where(end > start, jnp.clip(nodes, low, high), value)
+    return nodes, jnp.where(cdf >= end, 1, jnp.minimum(inside, 1)).at[0].set(0)
 
 
 def in_labels(warp: Warp, latent: Array, cdf: Array) -> tuple[Array, Array]:

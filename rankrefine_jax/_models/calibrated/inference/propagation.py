@@ -1,24 +1,33 @@
-"""Expectation propagation: messages from the answers to their pairs, and from pairs to items.
+"""Expectation propagation: each factor's normal site, its cavity, and their update.
 
-A pair's gap has a noise of its own, which all its answers share, so many answers to one pair stay
-one fact about its two items. A judge with a voice perceives each item with a further error.
+An answer is a factor on its pair's gap. The gap is the difference of the pair's two ends plus a
+noise that its answers share. An end is an item's perception, plus the judge's own error if the
+judge has a voice. A reference's labels are a factor on its signal.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
-from rankrefine_jax._models.calibrated.model.items import Labels, Noise
-from rankrefine_jax._models.calibrated.model.judges import Curve, curves
+from rankrefine_jax._models.calibrated.model.items import Joint, Noise
+from rankrefine_jax._models.calibrated.model.judges import (
+    Curve,
+    curves,
+    pair_variance,
+    voice_variances,
+)
+from rankrefine_jax._models.calibrated.model.labels import References
 from rankrefine_jax._models.calibrated.model.priors import Parameters
 from rankrefine_jax._numerics import fusion
-from rankrefine_jax._numerics.normal import Normal, Site, slope_and_bend
+from rankrefine_jax._numerics.fixed_point import fixed_point
+from rankrefine_jax._numerics.normal import Normal, Site, slope_and_curvature
 
-DAMPING = 0.5
-_LEAST_PRECISION = 1e-3
+DAMPING, MAX_SWEEPS = 0.5, 400
+_LEAST_PRECISION = 1e-6  # so that every site has a location
 
 
 class Graph(NamedTuple):
@@ -32,7 +41,8 @@ class Graph(NamedTuple):
     judge: Int[Array, " answers"]
     weight: Float[Array, " answers"]
     is_single: Bool[Array, " answers"]  # its pair's only answer, and the crowd's
-    voices: Int[Array, " voices"]  # only its length matters
+    voices: Int[Array, " voices"]  # only its length matters, which counts the crowd too
+    outcome: Any = None  # of each answer: 1 where the first item won
 
     @property
     def slots(self) -> Int[Array, "2 pairs"]:
@@ -41,140 +51,155 @@ class Graph(NamedTuple):
             self.ends * len(self.voices) + self.voice[None] if len(self.voices) > 1 else self.ends
         )
 
-    def oriented(self, outcomes: Array) -> Array:
-        """From outcomes for the left item to outcomes for the first, with no NaN."""
-        outcomes = jnp.where(self.weight > 0, outcomes, 1)
-        return jnp.where(self.first_is_left, outcomes, 1 - outcomes)
+    def with_outcomes(self, of_left: ArrayLike) -> "Graph":
+        given = jnp.where(self.weight > 0, of_left, 1)
+        return self._replace(outcome=jnp.where(self.first_is_left, given, 1 - given))
+
+    def voice_variances(self, p: Parameters) -> Float[Array, "1 voices"]:
+        return voice_variances(p, len(self.voices) - 1)[None]
 
 
-class Joint(NamedTuple):
-    """A normal belief about each item's signal and perception."""
+class FactorGraph(NamedTuple):
+    """A study at fixed parameters."""
 
-    signal: Normal
-    perception: Normal
-    covariance: Array
-
-    def perception_given(self, label: Site) -> Normal:
-        return _conditional(self.perception, self.signal, self.covariance, label)
-
-    def signal_given(self, heard: Site) -> Normal:
-        return _conditional(self.signal, self.perception, self.covariance, heard)
+    parameters: Parameters
+    prior: Joint  # each item before its own labels and answers
+    noise: Noise
+    references: References
+    graph: Any  # a `Graph`, unless only the items are wanted
 
 
-class Messages(NamedTuple):
-    labels: Site  # on each item's signal
-    heard: Site  # on each item's perception, from all its pairs
-    voiced: Site  # (items, voices): the sum of `ends`, before the voice's own error
-    ends: Site  # (2, pairs), on the perceptions
-    paired: Site  # the sum of each pair's `answers`
+class Sites(NamedTuple):
+    labels: Site  # on each reference's signal
+    items: Site  # on each item's perception, from all its answers
+    voices: Site  # (items, voices): the sum of `ends`, before the voice's own error
+    ends: Site  # (2, pairs)
+    pairs: Site  # the sum of each pair's `answers`
     answers: Site  # on the gaps
 
     @classmethod
-    def silent(cls, items: Array, graph: Graph) -> "Messages":
-        of_items = items.shape, items.shape, (len(items), len(graph.voices))
+    def flat(cls, labels: int, items: int, graph: Graph) -> "Sites":
+        of_items = (labels,), (items,), (items, len(graph.voices))
         shapes = *of_items, graph.ends.shape, graph.voice.shape, graph.pair.shape
-        return cls(*(Site(*jnp.zeros((2, *shape), items.dtype)) for shape in shapes))
+        return cls(*(Site(*jnp.zeros((2, *shape), graph.outcome.dtype)) for shape in shapes))
 
 
 class Cavities(NamedTuple):
-    """The belief about each thing without its own message."""
+    """The belief about what each of the answers' `Sites` acts on, without that site."""
 
-    signal: Normal
-    perception: Normal  # without any answers
-    voices: Normal  # (items, voices), before the voice's own error
+    items: Normal
     ends: Normal
     pairs: Normal  # before the pair's own noise
     answers: Normal
 
 
-def belief(prior: Joint, labels: Labels, noise: Noise, messages: Messages) -> Normal:
-    """Roughly, each query's value, and what a reference's would be without its own data."""
-    heard = Site(*(jnp.where(labels.is_known, 0, x) for x in messages.heard))
-    signal = prior.signal_given(heard)
-    return Normal(signal.mean, signal.var + noise.var)
+class Propagation(NamedTuple):
+    sites: Sites
+    sweeps: Array
+    has_converged: Array
 
 
-def opinion_variances(p: Parameters, graph: Graph) -> Array:
-    return jnp.pad(jnp.exp(2 * p["log_opinion"]), (1, 0))[None, : len(graph.voices)]
+def propagate(factors: FactorGraph) -> Propagation:
+    """The sites' fixed point, which is differentiable."""
+    tolerance = 5e-4 if factors.noise.var.dtype == jnp.float32 else 1e-8
+    start = Sites.flat(len(factors.references.item), len(factors.noise.var), factors.graph)
+    return Propagation(*fixed_point(_step, _distance, tolerance, MAX_SWEEPS, factors, start))
 
 
-def cavities(p: Parameters, prior: Joint, graph: Graph, messages: Messages) -> Cavities:
-    perception = prior.perception_given(messages.labels)
-    voiced, paired = messages.voiced, messages.paired
-    opinion = opinion_variances(p, graph)
-    blurred = voiced.blurred(opinion)
-    others = Site(*(x.sum(axis=1, keepdims=True) - x for x in blurred))
-    voices = Normal(*(x[:, None] for x in perception)).times(others)
+def cavities(factors: FactorGraph, sites: Sites) -> Cavities:
+    p, graph = factors.parameters, factors.graph
+    items, own_errors = perception_cavities(factors, sites.labels), graph.voice_variances(p)
+    others = Site(*(x.sum(axis=1, keepdims=True) - x for x in sites.voices.blurred(own_errors)))
+    voices = Normal(*(x[:, None] for x in items)).times(others)
 
     def at_ends(table: Array) -> Array:
         return table.reshape(-1)[graph.slots]
 
-    ends = Normal(at_ends(voices.mean), at_ends(voices.var + opinion))
-    ends = ends.times(Site(*map(at_ends, voiced)).minus(messages.ends))
+    ends = Normal(at_ends(voices.mean), at_ends(voices.var + own_errors))
+    ends = ends.times(Site(*map(at_ends, sites.voices)).minus(sites.ends))
     pairs = Normal(ends.mean[0] - ends.mean[1], ends.var.sum(axis=0))
-    answers = Normal(pairs.mean[graph.pair], with_pair_noise(p, pairs).var[graph.pair])
-    answers = answers.times(Site(*(x[graph.pair] for x in paired)).minus(messages.answers))
-    signal = prior.signal_given(messages.heard)
-    return Cavities(signal, perception, voices, ends, pairs, answers)
+    answers = Normal(pairs.mean[graph.pair], pairs.var[graph.pair] + pair_variance(p))
+    answers = answers.times(Site(*(x[graph.pair] for x in sites.pairs)).minus(sites.answers))
+    return Cavities(items, ends, pairs, answers)
 
 
-def log_answers(p: Parameters, graph: Graph, outcomes: Array, gaps: Normal) -> Array:
-    """Each answer's weighted log-likelihood. `outcomes` are 1 where the pair's first item won."""
-    return graph.weight * curves(p, graph.judge, graph.side).log_likelihood(gaps, outcomes)
+def perception_cavities(factors: FactorGraph, on_labels: Site) -> Normal:
+    """Each item's perception given its labels, and none of its answers."""
+    items = len(factors.noise.var)
+    on_signals = Site(*(factors.references.by_item(x, items) for x in on_labels))
+    return factors.prior.perception_given(on_signals)
 
 
-def log_shared_noises(p: Parameters, graph: Graph, found: Cavities, messages: Messages) -> Array:
-    """The terms of the evidence that hold the pairs' noise and the voices' errors."""
-    voices = Normal(found.voices.mean, found.voices.var + opinion_variances(p, graph))
-    pairs = with_pair_noise(p, found.pairs)
-    return voices.log_overlap(messages.voiced).sum() + pairs.log_overlap(messages.paired).sum()
+def label_cavities(factors: FactorGraph, on_items: Site) -> tuple[Normal, Noise]:
+    """Each reference's signal given its answers, and not its labels; and its noise."""
+    rows = factors.references.item
+    signal = factors.prior.signal_given(on_items)
+    return Normal(signal.mean[rows], signal.var[rows]), factors.noise.of_rows(rows)
 
 
-def sweep(
-    p: Parameters,
-    prior: Joint,
-    labels: Labels,
-    trust: Array,
-    noise: Noise,
-    graph: Graph,
-    outcomes: Array,
-    messages: Messages,
-    found: Cavities,
-) -> Messages:
-    """Update every message at once, from the cavities of the present ones."""
-    fresh = _answer_sites(curves(p, graph.judge, graph.side), found.answers, outcomes, graph.weight)
-    answers = Site(
-        *(old + DAMPING * (new - old) for old, new in zip(messages.answers, fresh, strict=True))
-    )
-    paired = by_pair(answers, graph)
-    ends = to_ends(p, paired, found.ends)
-    voiced = by_voice(ends, graph, len(noise.var))
-    blurred = voiced.blurred(opinion_variances(p, graph))
-    heard = _proper(Site(*(x.sum(axis=1) for x in blurred)), found.perception)
-    of_labels = _label_sites(labels, trust, noise, prior, heard)
-    return Messages(of_labels, heard, voiced, ends, paired, answers)
+def sweep_answers(factors: FactorGraph, sites: Sites, cavity: Cavities) -> Sites:
+    """Update all the answers' sites at once, from the cavities of the present ones."""
+    p, graph = factors.parameters, factors.graph
+    fresh = _answer_sites(curves(p, graph.judge, graph.side), cavity.answers, graph)
+    answers = jax.tree.map(lambda old, new: old + DAMPING * (new - old), sites.answers, fresh)
+    pairs, ends, voices, items = gathered(p, graph, answers, cavity.ends, len(factors.noise.var))
+    return Sites(sites.labels, items, voices, ends, pairs, answers)
 
 
-def _proper(heard: Site, perception: Normal) -> Site:
-    """The message with a precision above 0, and the same effect on the mean."""
-    return heard.at_least(_LEAST_PRECISION, perception.times(heard).mean)
-
-
-def to_ends(p: Parameters, paired: Site, ends: Normal) -> Site:
-    """What a pair says of each of its items, given the other's cavity."""
-    other = with_pair_noise(p, Normal(ends.mean[::-1], ends.var[::-1]))
-    shift = jnp.stack([paired.shift, -paired.shift]) + paired.precision[None] * other.mean
-    return Site(paired.precision[None], shift).blurred(other.var)
-
-
-def by_pair(answers: Site, graph: Graph) -> Site:
-    return _sums(answers, graph.pair, len(graph.voice))
+def gathered(
+    p: Parameters, graph: Graph, answers: Site, end_cavities: Normal, items: int
+) -> tuple[Site, Site, Site, Site]:
+    """What these answers say of the pairs, the ends, the voices and the items."""
+    pairs = _sums(answers, graph.pair, len(graph.voice))
+    other = Normal(end_cavities.mean[::-1], end_cavities.var[::-1] + pair_variance(p))
+    shift = jnp.stack([pairs.shift, -pairs.shift]) + pairs.precision[None] * other.mean
+    ends = Site(pairs.precision[None], shift).blurred(other.var)
+    voices = by_voice(ends, graph, items)
+    return pairs, ends, voices, by_item(voices, graph.voice_variances(p))
 
 
 def by_voice(ends: Site, graph: Graph, items: int) -> Site:
     voices = len(graph.voices)
-    sums = _sums(ends, graph.slots, items * voices)
-    return Site(*(x.reshape(items, voices) for x in sums))
+    return Site(*(x.reshape(items, voices) for x in _sums(ends, graph.slots, items * voices)))
+
+
+def by_item(voices: Site, own_errors: Array) -> Site:
+    precision, shift = (x.sum(axis=1) for x in voices.blurred(own_errors))
+    return Site(jnp.maximum(precision, _LEAST_PRECISION), shift)
+
+
+def sweep_labels(factors: FactorGraph, sites: Sites) -> Sites:
+    """Update the labels' sites. Each moves its signal's mean exactly as its labels do.
+
+    The curvature is that of labels which are no blunders, times the probability that they are none.
+    """
+    references, (cavity, noise) = factors.references, label_cavities(factors, sites.items)
+    slope, curvature = slope_and_curvature(
+        lambda mean: references.log_trusted(Normal(mean, cavity.var), noise), cavity.mean
+    )
+    # Heavy tails can turn the curvature negative, and the regression needs it positive.
+    sharpest = 1 / (cavity.var + noise.variances[0])
+    curvature = jnp.clip(curvature, 1e-3 * sharpest, sharpest * (1 - 1e-5))
+    trust = references.trust(cavity, noise)
+    return sites._replace(labels=cavity.matching_site(trust * slope, trust * curvature))
+
+
+def _answer_sites(curve: Curve, gaps: Normal, graph: Graph) -> Site:
+    """Each moves its gap's mean exactly as its answer does.
+
+    Lapses make the observed curvature swing and turn negative, and sites that follow it circle for
+    ever around an item with two modes. So the expected curvature stands in, as in Fisher scoring.
+    Only a judge who hardly lapses is believed where an upset shows more than that.
+    """
+    slope, observed = slope_and_curvature(
+        lambda mean: curve.log_likelihood(Normal(mean, gaps.var), graph.outcome), gaps.mean
+    )
+    expected = curve.information(gaps)
+    curvature = expected + (curve.ceiling - curve.floor) ** 4 * jnp.maximum(observed - expected, 0)
+    # A curvature of `1 / var` would leave the gap no variance at all.
+    curvature = jnp.minimum(graph.weight * curvature, 0.9 / gaps.var)
+    both = fusion.stored(fusion.pack(graph.weight * slope, curvature))
+    return gaps.matching_site(both.real, both.imag)
 
 
 def _sums(sites: Site, slots: Array, count: int) -> Site:
@@ -183,42 +208,11 @@ def _sums(sites: Site, slots: Array, count: int) -> Site:
     return Site(sums.real, sums.imag)
 
 
-def _answer_sites(curve: Curve, gaps: Normal, outcomes: Array, weight: Array) -> Site:
-    """Each moves its gap's mean exactly as its answer does.
-
-    Lapses make the observed curvature swing and turn negative, and messages that follow it circle
-    for ever around an item with two modes. So the expected curvature stands in, as in Fisher
-    scoring. Only a judge who hardly lapses is believed where an upset shows more than that.
-    """
-    slope, observed = slope_and_bend(
-        lambda mean: curve.log_likelihood(Normal(mean, gaps.var), outcomes), gaps.mean
-    )
-    expected = curve.information(gaps)
-    bend = expected + (curve.ceiling - curve.floor) ** 4 * jnp.maximum(observed - expected, 0)
-    # Unpacked, XLA writes these over its inputs, and then uses no vector instructions.
-    both = fusion.stored(fusion.pack(weight * slope, jnp.minimum(weight * bend, 0.9 / gaps.var)))
-    return gaps.matching_site(both.real, both.imag)
+def _step(factors: FactorGraph, sites: Sites) -> Sites:
+    return sweep_labels(factors, sweep_answers(factors, sites, cavities(factors, sites)))
 
 
-def _label_sites(labels: Labels, trust: Array, noise: Noise, prior: Joint, heard: Site) -> Site:
-    """A label counts as far as it is trusted, which is judged before any answer is heard."""
-    cavity = prior.signal_given(heard)
-    slope, bend = slope_and_bend(
-        lambda mean: labels.log_likelihood(Normal(mean, cavity.var), noise), cavity.mean
-    )
-    sharpest = 1 / (cavity.var + noise.variances[0])
-    bend = jnp.clip(bend, _LEAST_PRECISION * sharpest, sharpest)
-    precision = trust / (1 / bend - cavity.var)
-    return Site(precision, precision * (cavity.mean + slope / bend))
-
-
-def with_pair_noise(p: Parameters, belief: Normal) -> Normal:
-    return Normal(belief.mean, belief.var + jnp.exp(2 * p["log_pair_noise"]))
-
-
-def _conditional(wanted: Normal, other: Normal, covariance: Array, on_other: Site) -> Normal:
-    gain = covariance / (1 + other.var * on_other.precision)
-    return Normal(
-        wanted.mean + gain * (on_other.shift - on_other.precision * other.mean),
-        jnp.maximum(wanted.var - gain * covariance * on_other.precision, 1e-6 * wanted.var),
-    )
+def _distance(factors: FactorGraph, old: Sites, new: Sites) -> Array:
+    signals = (factors.prior.signal_given(sites.items) for sites in (old, new))
+    before, after = (Normal(x.mean, x.var + factors.noise.var) for x in signals)
+    return after.distance(before)

@@ -1,123 +1,181 @@
-"""Integrate the coefficients and the group effects out, given the items' messages.
+"""Integrate the coefficients and the random effects out, given the sites on the items.
 
-With normal messages this is a linear mixed model. Each item gives two independent observations:
-its label, and what was heard of it beyond what its label explains.
+With normal sites this is a linear mixed model. Every item gives one observation, its perception's
+site. A reference gives a second, independent one: its labels' site, less what the first explains.
 """
 
 import functools
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
-from rankrefine_jax._models.calibrated.inference.propagation import Joint, Messages
-from rankrefine_jax._models.calibrated.model.items import Design
+from rankrefine_jax._models.calibrated.model.items import Joint, Residual
+from rankrefine_jax._models.calibrated.model.labels import References
+from rankrefine_jax._models.calibrated.model.priors import Parameters
+from rankrefine_jax._models.calibrated.model.terms import Design
 from rankrefine_jax._numerics.normal import Normal, Site
 
 # A GPU would otherwise round the factors to 10 bits.
-einsum = functools.partial(jnp.einsum, precision="highest")
+matmul = functools.partial(jnp.matmul, precision="highest")
 
 
-class Effects(NamedTuple):
-    """The posterior of the coefficients and the group effects, which were standard normal.
+class Effect(NamedTuple):
+    """A normal posterior: `mean + root @ n + sqrt(var) * m`, where all effects share `n`."""
 
-    A draw is `mean + root @ n` for the coefficients, and for the groups
-    `group_mean - group_slopes @ root @ n + sqrt(group_var) * m`. The last slot is unused.
-    """
+    mean: Float[Array, " size"]
+    root: Float[Array, "size rank"]
+    var: Float[Array, " size"]
 
-    mean: Float[Array, " coefficients"]
-    root: Float[Array, "coefficients coefficients"]
-    group_mean: Float[Array, " slots"]
-    group_var: Float[Array, " slots"]
-    group_slopes: Float[Array, "slots coefficients"]
-
-    def predict(self, rows: Array, group: Array, slot: Array) -> tuple[Array, Array]:
-        """The means `(2, items)` and covariances `(2, 2, items)` of two linear forms an item."""
-        mean = einsum("fic,c->fi", rows, self.mean) + group * self.group_mean[slot][None]
-        spread = einsum(
-            "fic,cd->fid", rows - group[..., None] * self.group_slopes[slot][None], self.root
-        )
-        # As one broadcast product, this gets a wrong gradient from the compiler of JAX 0.10.
-        shared = jnp.array([[jnp.sum(a * b, axis=-1) for b in spread] for a in spread])
-        return mean, shared + group[:, None] * group[None] * self.group_var[slot][None, None]
+    def scaled(self, spread: Array) -> "Effect":
+        spread = jnp.broadcast_to(spread, self.mean.shape)
+        return Effect(spread * self.mean, spread[:, None] * self.root, spread**2 * self.var)
 
 
-def prior_of(design: Design, slot: Array, effects: Effects) -> Joint:
-    """Each item before its label and its answers are seen."""
-    group = jnp.stack([design.group, jnp.zeros_like(design.group)])
-    return _joint(design, *effects.predict(design.rows, group, slot))
+class Regression(NamedTuple):
+    log_evidence: Array  # of the sites, each scaled to a peak of 1
+    coefficients: Effect
+    random_effects: tuple[Effect, ...]  # of each grouping
+    cavity: Joint  # each item given all the others; only a reference's signal is meaningful
+
+
+class _Rows(NamedTuple):
+    """`target = columns @ unknowns + noise`, with noise of this precision."""
+
+    columns: Array
+    target: Array
+    precision: Array
 
 
 def regress(
-    design: Design, slot: Array, slots: int, messages: Messages
-) -> tuple[Array, tuple[Effects, Joint]]:
-    """The log evidence of the messages, the effects, and each item's prior from all the others."""
-    label, heard = messages.labels, messages.heard
-    chex.assert_equal_shape([design.offset, slot, label.shift, heard.shift])
-    growth = 1 + label.precision * design.own[0] ** 2
-    pull = design.own[0] * design.own[1] * label.precision / growth
-    further = 1 + heard.precision * design.own[1] ** 2 / growth
+    p: Parameters,
+    design: Design,
+    level_counts: list[int],
+    residual: Residual,
+    references: References,
+    on_signals: Site,
+    on_perceptions: Site,
+) -> Regression:
+    """The unknowns are standard normals: the smaller groupings' effects, then the coefficients."""
+    spreads, group_spreads = design.spreads(p), jnp.exp(p["log_group_spread"])
+    growth = 1 + on_perceptions.precision * residual.in_perception**2
+    perceived = _Rows(
+        design.columns * (spreads * jnp.where(design.in_value, residual.rho, 1))[None],
+        on_perceptions.location - residual.rho * residual.offset,
+        on_perceptions.precision / growth,
+    )
 
-    def separated(signal: Array, perception: Array) -> Array:
-        gain = pull.reshape(pull.shape + (1,) * (signal.ndim - 1))
-        return jnp.stack([signal, perception - gain * signal])
+    item, width = references.item, len(spreads)
+    gain = (residual.in_signal * residual.in_perception * perceived.precision)[item]
+    label_growth = 1 + on_signals.precision * (residual.in_signal**2 / growth)[item]
+    largest = int(np.argmax(level_counts)) if level_counts else None
+    indicators = [
+        group_spreads[g] * jax.nn.one_hot(design.levels[item, g], count, dtype=spreads.dtype)
+        for g, count in enumerate(level_counts)
+        if g != largest
+    ]
+    in_value = design.columns[item] * jnp.where(design.in_value, spreads, 0)[None]
+    labelled = _Rows(
+        jnp.hstack([*indicators, in_value - gain[:, None] * perceived.columns[item]]),
+        on_signals.location - residual.offset[item] - gain * perceived.target[item],
+        on_signals.precision / label_growth,
+    )
+    if largest is None:
+        slot, slots, spread = jnp.zeros_like(item), 0, jnp.zeros_like(residual.rho)
+    else:
+        slot, slots, spread = (
+            design.levels[item, largest],
+            level_counts[largest],
+            group_spreads[largest],
+        )
+    loading = jnp.where(slot < slots, spread, 0)
+    log_evidence, unknowns, groups = _mixed_model(perceived, labelled, loading, slot, slots + 1)
+    log_evidence -= (jnp.log(growth).sum() + jnp.log(label_growth).sum()) / 2
 
-    rows, group = separated(*design.rows), separated(design.group, jnp.zeros_like(pull))
-    seen = separated(_location(label), _location(heard) - design.seen)
-    weights = jnp.stack([label.precision / growth, heard.precision / further])
-    evidence, effects = _mixed_model(rows, group, seen, weights, slot, slots)
+    # The root is upper triangular, so the coefficients load on its last columns alone.
+    of_perception = matmul(perceived.columns, unknowns.root[-width:, -width:])
+    of_label = matmul(labelled.columns, unknowns.root) + loading[:, None] * groups.root[slot]
+    by_item = functools.partial(references.by_item, items=len(growth))
+    fitted = matmul(labelled.columns, unknowns.mean) + loading * groups.mean[slot]
+    across = by_item(jnp.sum(of_perception[item] * of_label[:, -width:], axis=1))
+    label_var = by_item(jnp.sum(of_label**2, axis=1) + loading**2 * groups.var[slot])
+    mean, cov = _without_own(
+        jnp.stack([matmul(perceived.columns, unknowns.mean[-width:]), by_item(fitted)]),
+        jnp.array([[jnp.sum(of_perception**2, axis=1), across], [across, label_var]]),
+        jnp.stack([perceived.target, by_item(labelled.target)]),
+        jnp.stack([perceived.precision, by_item(labelled.precision)]),
+    )
+    gain = by_item(gain)
+    covariance = cov[0, 1] + gain * cov[0, 0]
+    signal = Normal(mean[1] + gain * mean[0], cov[1, 1] + gain * (covariance + cov[0, 1]))
+    cavity = residual.joint(signal, Normal(mean[0], cov[0, 0]), covariance)
 
-    # Leave each item's own two observations out again, by a 2 x 2 solve.
-    mean, cov = effects.predict(rows, group, slot)
-    (a, b), (c, d) = jnp.eye(2, dtype=cov.dtype)[..., None] - cov * weights[None]
-    inverse = jnp.array([[d, -b], [-c, a]]) / jnp.maximum(a * d - b * c, 1e-6)[None, None]
-    cov = jnp.sum(inverse[:, :, None] * cov[None], axis=1)
-    mean -= jnp.sum(cov * (weights * (seen - mean))[None], axis=1)
-    across = cov[0, 1] + pull * cov[0, 0]
-    cov = jnp.array([[cov[0, 0], across], [across, cov[1, 1] + pull * (across + cov[0, 1])]])
-    others = _joint(design, mean.at[1].add(pull * mean[0]), cov)
-    return evidence - jnp.log(growth * further).sum() / 2, (effects, others)
+    ends = np.cumsum([0 if g == largest else count for g, count in enumerate(level_counts)])
+    random_effects = tuple(
+        _part(groups, 0, count) if g == largest else _part(unknowns, ends[g] - count, ends[g])
+        for g, count in enumerate(level_counts)
+    )
+    return Regression(
+        log_evidence,
+        _part(unknowns, -width, None).scaled(spreads),
+        tuple(effect.scaled(group_spreads[g]) for g, effect in enumerate(random_effects)),
+        cavity,
+    )
 
 
 def _mixed_model(
-    rows: Array, group: Array, seen: Array, weights: Array, slot: Array, slots: int
-) -> tuple[Array, Effects]:
-    """The groups are eliminated first, so that nothing is square in their number."""
+    perceived: _Rows, labelled: _Rows, loading: Array, slot: Array, slots: int
+) -> tuple[Array, Effect, Effect]:
+    """The largest grouping is eliminated first, so that nothing is square in its groups."""
 
     def by_group(terms: Array) -> Array:
-        return jax.ops.segment_sum(terms.sum(axis=0), slot, slots)
+        return jax.ops.segment_sum(terms, slot, slots)
 
-    group_var = 1 / (1 + by_group(weights * group**2))
-    slopes = group_var[:, None] * by_group((weights * group)[..., None] * rows)
-    levels = group_var * by_group(weights * group * seen)
-    rows, seen = rows - group[..., None] * slopes[slot][None], seen - group * levels[slot][None]
-
-    scaled = jnp.vstack([*(rows * jnp.sqrt(weights + 1e-30)[..., None]), slopes])
-    gram, identity = (
-        einsum("ci,id->cd", lax.optimization_barrier(scaled.T), scaled),
-        jnp.eye(rows.shape[-1], dtype=rows.dtype),
+    weight = labelled.precision * loading
+    group_var = 1 / (1 + by_group(weight * loading))
+    slopes = group_var[:, None] * by_group(weight[:, None] * labelled.columns)
+    levels = group_var * by_group(weight * labelled.target)
+    within = _Rows(
+        jnp.vstack([labelled.columns - loading[:, None] * slopes[slot], slopes]),
+        jnp.append(labelled.target - loading * levels[slot], levels),
+        jnp.append(labelled.precision, jnp.ones_like(levels)),
     )
-    # The margin on the diagonal outweighs rounding, where features repeat each other.
+
+    (gram, force), (of_all, force_of_all) = _normal_equations(within), _normal_equations(perceived)
+    before = len(force) - len(force_of_all)
+    gram, force = gram + jnp.pad(of_all, (before, 0)), force + jnp.pad(force_of_all, (before, 0))
+    identity = jnp.eye(len(force), dtype=force.dtype)
+    # The margin on the diagonal outweighs rounding, where columns repeat each other.
     lower = jnp.linalg.cholesky(gram + identity * (1 + 16 * jnp.finfo(gram.dtype).eps * gram))
     root = solve_triangular(lax.stop_gradient(lower), identity, lower=True).T
-    force = einsum("fic,fi->c", rows, weights * seen) + einsum("gc,g->c", slopes, levels)
     # The misfit is least at the mean, so the mean's own derivative adds nothing.
-    mean = lax.stop_gradient(einsum("cd,ed,e->c", root, root, force))
-    group_mean = levels - einsum("gc,c->g", slopes, mean)
-    misfit = jnp.sum(weights * (seen - einsum("fic,c->fi", rows, mean)) ** 2)
-    misfit += jnp.sum(mean**2) + jnp.sum(group_mean**2)
+    mean = lax.stop_gradient(matmul(root, matmul(force, root)))
+    misfit = _misfit(within, mean) + _misfit(perceived, mean[before:]) + jnp.sum(mean**2)
     volume = jnp.log(group_var).sum() / 2 - jnp.log(jnp.diag(lower)).sum()
-    return volume - misfit / 2, Effects(mean, root, group_mean, group_var, slopes)
+    groups = Effect(levels - matmul(slopes, mean), -matmul(slopes, root), group_var)
+    return volume - misfit / 2, Effect(mean, root, jnp.zeros_like(mean)), groups
 
 
-def _joint(design: Design, mean: Array, cov: Array) -> Joint:
-    cov += design.own[:, None] * design.own[None]
-    return Joint(Normal(mean[0], cov[0, 0]), Normal(mean[1] + design.seen, cov[1, 1]), cov[0, 1])
+def _normal_equations(rows: _Rows) -> tuple[Array, Array]:
+    weighted = lax.optimization_barrier(rows.columns.T * rows.precision[None])
+    return matmul(weighted, rows.columns), matmul(weighted, rows.target)
 
 
-def _location(site: Site) -> Array:
-    return site.shift / jnp.maximum(site.precision, 1e-30)
+def _misfit(rows: _Rows, unknowns: Array) -> Array:
+    return jnp.sum(rows.precision * (rows.target - matmul(rows.columns, unknowns)) ** 2)
+
+
+def _without_own(mean: Array, cov: Array, target: Array, precision: Array) -> tuple[Array, Array]:
+    """The moments of each item's two fitted values without its two observations: a 2 x 2 solve."""
+    (a, b), (c, d) = jnp.eye(2, dtype=cov.dtype)[..., None] - cov * precision[None]
+    inverse = jnp.array([[d, -b], [-c, a]]) / jnp.maximum(a * d - b * c, 1e-6)[None, None]
+    cov = jnp.sum(inverse[:, :, None] * cov[None], axis=1)
+    return mean - jnp.sum(cov * (precision * (target - mean))[None], axis=1), cov
+
+
+def _part(effect: Effect, start: int, end: int | None) -> Effect:
+    return Effect(*(x[start:end] for x in effect))

@@ -1,11 +1,11 @@
 """What the model assumes. Every likelihood is written here, once.
 
-For item `i` with label `y` and features `x`, which come from its prediction, scores and groups:
+For an item with label `y`:
 
-    u = T(y) = T(prediction) + a . x + group effects + e         `warp`, `features`
-    z = rho * (u - group effects) + b . x + sqrt(1 - rho^2) n    `items`: how the judges see it
-    P(left wins) = floor + (ceiling - floor) * Phi((z_left - z_right) / tau + nudge)    `judges`
+    u = T(y) = offset + the value's terms + random effects + e      `warp`, `terms`, `items`
+    z = rho * (u - random effects) + the perception's terms + sqrt(1 - rho^2) n
+    P(left wins) = floor + (ceiling - floor) * Phi((z_left - z_right + side offset) / tau)
 
-`e` and `n` have unit variance, and `a`, `b` and the group effects are normal.
-`priors` has the rest.
+`labels` and `judges` hold the two likelihoods, `priors` the parameters, and `tables` the data.
+`docs/mathematics.md` has every formula.
 """

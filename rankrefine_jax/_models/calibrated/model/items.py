@@ -1,27 +1,27 @@
-"""An item's value and how the judges perceive it, and the likelihood of its label.
+"""An item's value and perception, given the coefficients and the random effects.
 
-The value's departure from `T(prediction)` is split in two: the `signal`, which is jointly normal
-with the perception, and a `Noise` that no judge can see, whose tails are heavy.
+The value's error `e` is split in two. The part that the judges see is normal, and with the terms
+it makes the `signal`. The rest is a `Noise` with heavy tails.
 """
 
-import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from rankrefine_jax._models.calibrated.model.features import Features, Standards
+from rankrefine_jax._models.calibrated.model.covariates import Standards
 from rankrefine_jax._models.calibrated.model.priors import Parameters
-from rankrefine_jax._models.calibrated.model.warp import KNOTS, Warp
-from rankrefine_jax._numerics.normal import Normal, log_between
+from rankrefine_jax._models.calibrated.model.terms import Design
+from rankrefine_jax._models.calibrated.model.warp import Warp
+from rankrefine_jax._numerics.normal import Normal, Site
 
 WIDE = 2.5  # the wider of the noise's two normals, over the narrower
-BLUNDER_RATE = 1e-3  # of labels that say nothing of their item, such as a slip of the unit
-_LEAST_NOISE = 3e-4
-_FAR = 1e3
+_LEAST_UNSEEN = 3e-4  # of the error's variance: no judge sees all of it
+_LEAST_RANGE = 4.0  # in errors: a regressor counts as tested over at least so much
 
 
 class Noise(NamedTuple):
@@ -39,122 +39,109 @@ class Noise(NamedTuple):
         narrow = self.var / (1 + self.wide_share * (WIDE**2 - 1))
         return jnp.stack([narrow, narrow * WIDE**2])
 
+    def of_rows(self, rows: ArrayLike) -> "Noise":
+        return Noise(self.var[rows], self.wide_share)
 
-class Design(NamedTuple):
-    """Each item's signal and perception, as linear in unknowns that are all standard normal.
 
-    signal     = rows[0] . coefficients + group * its group's effect + own[0] * r
-    perception = rows[1] . coefficients + seen + own[1] * r
+class Joint(NamedTuple):
+    """A normal belief about each item's signal and perception."""
+
+    signal: Normal
+    perception: Normal
+    covariance: Array
+
+    def perception_given(self, on_signal: Site) -> Normal:
+        return _conditional(self.perception, self.signal, self.covariance, on_signal)
+
+    def signal_given(self, on_perception: Site) -> Normal:
+        return _conditional(self.signal, self.perception, self.covariance, on_perception)
+
+    @property
+    def slope(self) -> Array:
+        """Of the signal on the perception."""
+        return self.covariance / self.perception.var
+
+    def signal_at(self, perception: Array) -> Normal:
+        return Normal(
+            self.signal.mean + self.slope * (perception - self.perception.mean),
+            jnp.maximum(self.signal.var - self.slope * self.covariance, 0),
+        )
+
+
+class Residual(NamedTuple):
+    """What the terms leave of each item. With `r` standard normal:
+
+    signal     = offset + the value's terms + random effects + in_signal * r
+    perception = rho * (offset + the value's terms) + the perception's terms + in_perception * r
     """
 
-    offset: Float[Array, " items"]  # T(prediction)
-    seen: Float[Array, " items"]
-    rows: Float[Array, "2 items coefficients"]
-    group: Float[Array, " items"]
-    own: Float[Array, "2 items"]
+    offset: Array
+    rho: Array
+    in_signal: Array
+    in_perception: Array
     noise: Noise
+    untested_share: Array  # of the error's variance, which comes from extrapolating
+
+    @classmethod
+    def of(
+        cls, offset: Array, error: Array, log_std: Array, group_var: Array, p: Parameters
+    ) -> "Residual":
+        """From the variances of `e`, and of the random effects that were not fitted."""
+        rho = jnp.tanh(p["correlation"])
+        private = 1 / jnp.cosh(p["correlation"]) ** 2 + _LEAST_UNSEEN
+        private *= jnp.exp(2 * p["perceived_std_power"] * log_std)
+        perceived = rho**2 * error + private
+        noise = Noise(error * private / perceived + group_var, jax.nn.sigmoid(p["logit_wide"]))
+        root = jnp.sqrt(perceived)
+        return cls(offset, rho, rho * error / root, root, noise, jnp.zeros_like(error))
+
+    def joint(self, signal: Normal, perception: Normal, covariance: Array) -> Joint:
+        """From the moments of the terms and the random effects alone."""
+        return Joint(
+            Normal(self.offset + signal.mean, signal.var + self.in_signal**2),
+            Normal(
+                self.rho * self.offset + perception.mean, perception.var + self.in_perception**2
+            ),
+            covariance + self.in_signal * self.in_perception,
+        )
 
 
-def design_of(features: Features, standards: Standards, warp: Warp, p: Parameters) -> Design:
-    has_prediction = jnp.isfinite(features.prediction)
-    middle = warp.scale.knots[KNOTS // 2]
-    offset = warp(jnp.where(has_prediction, features.prediction, middle))
-    usual = warp(standards.quantiles[0, 1:-1])
-    # With the offset among the features, the fit can take back all that a poor regressor says.
-    reach = warp(standards.measured)
-    tested, typical = jnp.clip(offset, *reach), jnp.clip(usual, *reach)
-    standing = jnp.where(has_prediction, tested - typical.mean(), 0) / jnp.sqrt(
-        typical.var() + 0.01
-    )
-    blocks = dict(features.blocks)
-    blocks["prediction"] = jnp.column_stack([blocks["prediction"], standing])
-    # A score's effect levels off. Its most extreme values are seldom the most extreme items.
-    for name in ("scores", "consensus"):
-        blocks[name] = jnp.exp(p["log_reach"]) * jnp.tanh(blocks[name] / jnp.exp(p["log_reach"]))
-    # A pool that is chosen by value matters as far as the regressor is unsure of the value, and
-    # only where it overlaps the references.
-    overlap = jnp.exp(-2 * (offset - tested) ** 2)
-    for name in ("shift", "drift"):
-        blocks[name] *= (overlap / (1 + usual.var()))[:, None]
-    # A block's columns share its variance, so that many weak scores are no licence to overfit.
-    spreads = {name: jnp.exp(p[name]) / max(x.shape[1], 1) ** 0.5 for name, x in blocks.items()}
+def residual_of(design: Design, standards: Standards, warp: Warp, p: Parameters) -> Residual:
+    has_prediction = jnp.isfinite(design.prediction)
+    predicted = warp(jnp.where(has_prediction, design.prediction, warp.scale.middle))
+    marks = warp(jnp.concatenate([standards.tested[:, 0], standards.quantiles[0]]))
+    (low, high), usual = marks[:2], marks[3:-1]
 
-    group_spreads = jnp.exp(p["groups"])
-    shared = jnp.hstack([spreads[name] * block for name, block in sorted(blocks.items())])
-    minor = (features.minor * group_spreads[None, 1:, None]).reshape(len(offset), -1)
-    # A fit that saw no predictions has no reason to think that the judges follow them.
-    untested = jnp.where(standards.per_spread[0] > 0, offset - tested, 0)
-    echo = jnp.exp(p["echo"]) * jnp.column_stack([features.echo, standing, untested])
-    echo = jnp.column_stack([echo, jnp.full_like(offset, 0.5)])
-    rho = jnp.tanh(p["correlation"])
-    rows = jnp.stack(
-        [
-            jnp.hstack([shared, minor, jnp.zeros_like(echo)]),
-            jnp.hstack([rho * shared, jnp.zeros_like(minor), echo]),
-        ]
-    )
+    # With a slope of its own, the fit can take back all that a poor regressor says.
+    typical = jnp.clip(usual, low, high)
+    standard = (jnp.clip(predicted, low, high) - typical.mean()) / jnp.sqrt(typical.var() + 0.01)
+    offset = predicted + jnp.where(has_prediction, p["prediction_slope"] * standard, 0)
 
-    error = jnp.exp(2 * p["std_power"] * features.doubt)
-    for name, gap in features.gaps.items():
-        error += gap * (spreads[name] * jnp.exp(p["log_gap_noise"])) ** 2
-    error += jnp.where(has_prediction, 0, usual.var())
-    unseen = 1 / jnp.cosh(p["correlation"]) ** 2 + _LEAST_NOISE
-    unseen *= jnp.exp(2 * p["opinion_power"] * features.doubt)
-    perceived = rho**2 * error + unseen
-    unlisted = jnp.sum(features.unlisted * group_spreads[None] ** 2, axis=1)
-    return Design(
-        offset,
-        rho * offset,
-        rows,
-        jnp.sum((1 - features.unlisted[:, :1]) * group_spreads[None, :1], axis=1),
-        jnp.stack([rho * error, perceived]) / jnp.sqrt(perceived)[None],
-        Noise(error * unseen / perceived + unlisted, jax.nn.sigmoid(p["logit_wide"])),
-    )
+    # Past what the references show, a prediction is in doubt by a growing share of its excess.
+    low, high = jnp.minimum(low, warp.heights[0]), jnp.maximum(high, warp.heights[-1])
+    excess = jnp.clip(predicted - jnp.clip(predicted, low, high), -1e6, 1e6)
+    doubted = -excess * jnp.expm1(-((excess / jnp.maximum(high - low, _LEAST_RANGE)) ** 2))
+
+    variances = design.spreads(p)[None] ** 2
+    untested = doubted**2 + jnp.sum(design.untested * variances, axis=1)
+    error = jnp.exp(2 * p["std_power"] * design.log_std) + untested
+    error += jnp.sum(design.missing * variances, axis=1) + jnp.where(has_prediction, 0, usual.var())
+    group_var = unfitted_variances(design, standards, p).sum(axis=1)
+    residual = Residual.of(offset, error, design.log_std, group_var, p)
+    return residual._replace(untested_share=untested / error)
 
 
-class Labels(NamedTuple):
-    """What each label says of the signal plus the noise: a point, or an interval."""
-
-    low: Array
-    high: Array
-    is_known: Array
-    is_exact: Array
-    log_slope: Array  # of the warp, which turns a density of signals into one of labels
-    log_blunder: Array  # the chance of this label as a blunder
-
-    def log_likelihood(self, signal: Normal, noise: Noise) -> Array:
-        """Of a label that is no blunder. It is 0 for a query."""
-        std = jnp.sqrt(signal.var[None] + noise.variances)
-        low, high = ((edge - signal.mean)[None] / std for edge in (self.low, self.high))
-        point = -(low**2 + math.log(2 * math.pi)) / 2 - jnp.log(std) + self.log_slope[None]
-        interval = log_between(low, jnp.where(self.is_exact[None], low + 1, high))
-        terms = jnp.where(self.is_exact[None], point, interval) + jnp.log(noise.shares)[:, None]
-        return jnp.where(self.is_known, jnp.logaddexp(*terms), 0)
-
-    def trust(self, signal: Normal, noise: Noise) -> Array:
-        """The chance that a label is no blunder, given this belief about its signal."""
-        odds = self.log_likelihood(signal, noise) - self.log_blunder
-        return jnp.where(self.is_known, jax.nn.sigmoid(odds), 0)
+def unfitted_variances(
+    design: Design, standards: Standards, p: Parameters
+) -> Float[Array, "items groupings"]:
+    """Of each item's random effects, where its group has no reference or it has no group."""
+    counts = np.array([len(levels) for levels in standards.levels], np.int32)
+    return jnp.where(design.levels == counts[None], jnp.exp(2 * p["log_group_spread"])[None], 0)
 
 
-def labels_of(values: Array, censored: Array, offset: Array, warp: Warp) -> Labels:
-    scale, is_known = warp.scale, jnp.isfinite(values)
-    middle = scale.knots[KNOTS // 2]
-    values = jnp.where(is_known, values, middle)
-    is_ceiling = (censored < 0) | (values <= scale.low)
-    is_floor = (censored > 0) | (values >= scale.high)
-    low, high = (warp(values + side * scale.resolution / 2) - offset for side in (-1, 1))
-    is_exact = ~is_known | ~(is_ceiling | is_floor | (scale.resolution > 0))
-
-    # A blunder is Cauchy, and as wide as the labels are.
-    width = 3 * (scale.knots[np.array([-3, 2])] @ np.array([1, -1], values.dtype) + scale.unit)
-    density = -jnp.log(math.pi * width) - 2 * jnp.log(jnp.hypot(1, (values - middle) / width))
-    span = jnp.where(is_ceiling | is_floor, width, jnp.where(is_exact, 1, scale.resolution))
-    return Labels(
-        jnp.where(is_ceiling & ~is_exact, jnp.minimum(high, 0) - _FAR, low),
-        jnp.where(is_floor & ~is_exact, jnp.maximum(low, 0) + _FAR, high),
-        is_known,
-        is_exact,
-        warp.log_slope(values),
-        math.log(BLUNDER_RATE) + density + jnp.log(span),
+def _conditional(wanted: Normal, other: Normal, covariance: Array, on_other: Site) -> Normal:
+    gain = covariance / (1 + other.var * on_other.precision)
+    return Normal(
+        wanted.mean + gain * (on_other.shift - on_other.precision * other.mean),
+        jnp.maximum(wanted.var - gain * covariance * on_other.precision, 1e-6 * wanted.var),
     )

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import erf
 
-from rankrefine_jax._models.calibrated.model.priors import Parameters
+from rankrefine_jax._models.calibrated.model.priors import HABITS, Parameters
 from rankrefine_jax._numerics.normal import Normal
 
-_HABITS = ("skill", "log_temperature", "lean", "nudge", "log_tie_width", "logit_tie_rate")
 _LEAST_CHANCE = 1e-6
 
 
@@ -21,7 +20,7 @@ class Curve(NamedTuple):
     floor: Array  # the chance of a win, however far behind
     ceiling: Array
     temperature: Array
-    nudge: Array  # added to the gap
+    side_offset: Array  # added to the gap
     tie_width: Array
     tie_rate: Array  # of ties, whatever the gap
 
@@ -29,7 +28,7 @@ class Curve(NamedTuple):
         """Of a win, a tie and a loss."""
         per_width = jax.lax.rsqrt(self.temperature**2 + gap.var) * math.sqrt(0.5)
         above, below = (
-            0.5 + erf((side * (gap.mean + self.nudge) - self.tie_width) * per_width) / 2
+            0.5 + erf((side * (gap.mean + self.side_offset) - self.tie_width) * per_width) / 2
             for side in (1, -1)
         )
         decides = 1 - self.tie_rate
@@ -58,7 +57,7 @@ class Curve(NamedTuple):
 
 def habits(p: Parameters) -> Parameters:
     """Each judge's own, and last the typical judge's."""
-    return {name: p[name] + jnp.pad(p[f"own_{name}"], (0, 1)) for name in _HABITS}
+    return {name: p[name] + jnp.pad(p[f"own_{name}"], (0, 1)) for name in HABITS}
 
 
 def curves(p: Parameters, judge: Array, side: Array) -> Curve:
@@ -78,10 +77,10 @@ def curves(p: Parameters, judge: Array, side: Array) -> Curve:
 def _curve(own: Parameters, side: Array) -> Curve:
     temperature, sigmoid = jnp.exp(own["log_temperature"]), jax.nn.sigmoid
     parts = (
-        sigmoid(side * own["lean"] - own["skill"]),
-        sigmoid(side * own["lean"] + own["skill"]),
+        sigmoid(side * own["side_bias"] - own["skill"]),
+        sigmoid(side * own["side_bias"] + own["skill"]),
         temperature,
-        side * own["nudge"] * temperature,
+        side * own["side_offset"] * temperature,
         jnp.exp(own["log_tie_width"]),
         sigmoid(own["logit_tie_rate"]),
     )
@@ -91,3 +90,17 @@ def _curve(own: Parameters, side: Array) -> Curve:
 def directions(p: Parameters) -> Array:
     """1 for each judge who tends to call the greater item greater, and -1 for a reversed one."""
     return jnp.where(habits(p)["skill"] * p["correlation"] < 0, -1, 1).astype(p["skill"].dtype)
+
+
+def typical_curve(p: Parameters) -> Curve:
+    return curves(p, jnp.int32(len(p["own_skill"])), jnp.int32(0))
+
+
+def pair_variance(p: Parameters) -> Array:
+    """Of the noise that all the answers to one pair share."""
+    return jnp.exp(2 * p["log_pair_noise"])
+
+
+def voice_variances(p: Parameters, voices: int) -> Array:
+    """Of each voice's own error about an item. First comes the crowd, which has none."""
+    return jnp.pad(jnp.exp(2 * p["log_voice_noise"][:voices]), (1, 0))

@@ -1,4 +1,4 @@
-"""Every parameter that is fitted, with its prior. `docs/mathematics.md` has the same table."""
+"""The parameters and their priors. Each term brings one more, in `terms`."""
 
 from typing import Any, NamedTuple
 
@@ -8,82 +8,76 @@ from jax import Array
 
 Parameters = dict[str, Array]
 
-BENDS = 8
-VOICES = 4  # the most judges with an opinion of their own
+COSINES = 8  # in the warp's log slope
+VOICES = 4  # the most judges with an error of their own about each item
 
 
 class Prior(NamedTuple):
-    """A Student-t distribution, or else the log of a gamma with this mode and shape `width^-2`."""
+    """A Student-t distribution. A width of 0 fixes the parameter at the centre."""
 
     centre: Any
     width: Any
     freedom: Any = 30.0
-    is_gamma: Any = 0.0
+
+    def distance(self, value: Array) -> Array:
+        return (value - self.centre) / jnp.where(self.width > 0, self.width, 1)
 
     def log_density(self, value: Array) -> Array:
         """Up to a constant."""
-        away = value - self.centre
-        student = -(self.freedom + 1) / 2 * jnp.log1p((away / self.width) ** 2 / self.freedom)
-        return jnp.where(self.is_gamma > 0, (away - jnp.exp(away)) / self.width**2, student)
+        return -(self.freedom + 1) / 2 * jnp.log1p(self.distance(value) ** 2 / self.freedom)
 
 
-PRIORS: dict[str, Prior] = {
-    # The warp. A mode is too small as an estimate of a scale, unless its prior leans away from 0.
-    "log_error": Prior(1.0, 0.4, is_gamma=1.0),
-    "bends": Prior(0.0, tuple(0.3 / np.arange(1, BENDS + 1)), 3.0),
-    "power": Prior(0.0, 0.2, 3.0),
-    # An item's own error.
+# What the items' values and perceptions depend on. Their uncertainty reaches the posteriors.
+OF_ITEMS: dict[str, Prior] = {
+    "log_error": Prior(1.15, 0.6, 4.0),
+    "warp_cosines": Prior(0.0, tuple(0.3 / np.arange(1, COSINES + 1)), 3.0),
+    "warp_power": Prior(0.0, 0.2, 3.0),
+    "prediction_slope": Prior(0.0, 0.15, 2.0),
     "correlation": Prior(0.7, 0.3, 2.0),
     "logit_wide": Prior(-2.0, 1.0),
     "std_power": Prior(0.3, 0.3, 4.0),
-    "opinion_power": Prior(0.0, 0.3, 4.0),
-    "log_gap_noise": Prior(0.3, 0.5),
-    # Where a score's effect levels off, in its standard deviations.
-    "log_reach": Prior(0.8, 0.7),
-    # The log spread of each block of coefficients, in the value and then in the perception.
-    "intercept": Prior(-1.1, 0.7, 4.0),
-    "shift": Prior(-2.0, 2.0, is_gamma=1.0),
-    "drift": Prior(1.4, 0.5),
-    "prediction": Prior(-1.6, 1.0),
-    "scores": Prior(-0.5, 0.7, 4.0),
-    "consensus": Prior(-0.4, 0.5, 4.0),
-    "curves": Prior(-1.2, 0.6, 4.0),
-    "group_means": Prior(-1.0, 0.7, 4.0),
-    "groups": Prior(-0.7, 0.3, 3.0),
-    "echo": Prior(-1.2, 1.0),
-    # The typical judge.
+    "perceived_std_power": Prior(0.0, 0.3, 4.0),
+    "log_label_noise": Prior(-0.5, 1.5),
+    "log_group_spread": Prior(-0.7, 0.5, 3.0),
+}
+# Each score's share of its terms' variance.
+RELEVANCE = {"log_relevance": Prior(0.0, 0.5, 3.0)}
+# The typical judge's habits.
+HABITS: dict[str, Prior] = {
     "skill": Prior(2.0, 2.0),
     "log_temperature": Prior(-1.0, 1.5),
-    "lean": Prior(0.0, 0.5, 3.0),
-    "nudge": Prior(0.0, 0.5, 3.0),
+    "side_bias": Prior(0.0, 0.5, 3.0),
+    "side_offset": Prior(0.0, 0.5, 3.0),
     "log_tie_width": Prior(-2.5, 2.0),
     "logit_tie_rate": Prior(-4.0, 2.0),
-    # How each judge departs from the typical one.
+}
+# How each judge departs from those, and the noises that several answers share.
+OF_JUDGES: dict[str, Prior] = {
     "own_skill": Prior(0.0, 1.0, 3.0),
     "own_log_temperature": Prior(0.0, 0.2, 3.0),
-    "own_lean": Prior(0.0, 0.4, 3.0),
-    "own_nudge": Prior(0.0, 0.2, 3.0),
+    "own_side_bias": Prior(0.0, 0.4, 3.0),
+    "own_side_offset": Prior(0.0, 0.2, 3.0),
     "own_log_tie_width": Prior(0.0, 0.3, 3.0),
     "own_logit_tie_rate": Prior(0.0, 0.7, 3.0),
-    # What several answers share.
     "log_pair_noise": Prior(-1.5, 1.0),
-    "log_opinion": Prior(-1.0, 1.0),
+    "log_voice_noise": Prior(-1.0, 1.0),
 }
 
 
-def spelled_out(priors: dict[str, Prior], judges: int, groupings: int) -> Prior:
-    """One prior of all the parameters, for so many judges and ways of grouping the items.
-
-    Each of its parts is a `Parameters`, so its centre is where a fit starts.
-    """
-    shapes = {name: (judges,) for name in priors if name.startswith("own_")}
-    shapes |= {"bends": (BENDS,), "groups": (groupings,), "log_opinion": (VOICES,)}
+def joint_prior(of_terms: dict[str, Prior], *, scores: int, groupings: int, judges: int) -> Prior:
+    """One prior of all the parameters. Its centre, width and freedom are each a `Parameters`."""
+    priors = OF_ITEMS | of_terms | RELEVANCE | HABITS | OF_JUDGES
+    sizes = {f"own_{name}": judges for name in HABITS}
+    sizes |= {"warp_cosines": COSINES, "log_voice_noise": VOICES}
+    sizes |= {"log_relevance": scores, "log_group_spread": groupings}
     return Prior(
         *(
-            {
-                name: np.full(shapes.get(name, ()), prior[part], float)
-                for name, prior in priors.items()
-            }
-            for part in range(len(Prior._fields))
+            {name: np.full(sizes.get(name, ()), getattr(x, part)) for name, x in priors.items()}
+            for part in Prior._fields
         )
     )
+
+
+def folded(p: Parameters) -> Parameters:
+    """The parameters as the prior sees them: a judge is as likely reversed as not."""
+    return {name: jnp.abs(x) if name == "skill" else x for name, x in p.items()}

@@ -5,6 +5,8 @@ its prediction with a normal of its rank. The judges perceive its position with 
 else blunder, and answer by a logistic curve between two lapse rates.
 """
 
+import functools
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -15,7 +17,8 @@ from jax import Array, lax
 from jax.nn import sigmoid
 from jax.scipy.special import logit, ndtr, ndtri
 
-from rankrefine_jax._models.calibrated.met import NO_JUDGES, Marginal, Met
+from rankrefine_jax._models.calibrated.calibration import Panel
+from rankrefine_jax._models.calibrated.query import NO_JUDGES, Comparisons, Marginal
 from rankrefine_jax._numerics import cells
 
 RANKS = np.linspace(-4.0, 4.0, 129)
@@ -36,24 +39,40 @@ class FirstModel(NamedTuple):
     opinion: dict[str, Array]
     repeat_correlation: Array
 
+    def queries(self, panel: Panel, answers: int) -> Callable[[Comparisons], "FirstQuery"]:
+        return functools.partial(FirstQuery, self)
 
-class FirstSingle:
-    """One query under that model, with the methods of `Single`."""
+    def in_units(self, origins: np.ndarray, units: np.ndarray) -> "FirstModel":
+        scale, regressor = dict(self.scale), dict(self.regressor)
+        scale |= {name: origins[0] + units[0] * scale[name] for name in ("label", "latent")}
+        for name in ("pivot", "predictions", "lowest", "highest"):
+            regressor[name] = origins[0] + units[0] * regressor[name]
+        for name in ("offset", "shift", "direct_std", "typical_std"):
+            regressor[name] = units[0] * regressor[name]
+        return self._replace(scale=scale, regressor=regressor)
 
-    def __init__(self, model: FirstModel, met: Met) -> None:
+
+class FirstQuery:
+    """One query under that model, with the methods of `Query`."""
+
+    def __init__(self, model: FirstModel, compared: Comparisons) -> None:
         self.scale, self.regressor, self.opinion = (
             SimpleNamespace(**part) for part in (model.scale, model.regressor, model.opinion)
         )
-        self.judges, self.met = model.judges, met
+        self.judges, self.comparisons = model.judges, compared
         r, known = self.regressor, len(model.judges["skill"])
-        self.standing = jnp.interp(met.prediction, r.predictions, r.standings)
-        self.entry = jnp.where((met.judges >= 0) & (met.judges < known - 1), met.judges + 1, 0)
-        self.positions = self.locate(met.ref_values)
-        self.weights = met.weights
+        self.standing = jnp.interp(compared.prediction, r.predictions, r.standings)
+        self.entry = jnp.where(
+            (compared.judges >= 0) & (compared.judges < known - 1), compared.judges + 1, 0
+        )
+        self.positions = self.locate(compared.ref_values)
+        self.weights = compared.weights
         if known > 1:
-            who = jnp.clip(met.judges + 1, 0, known)
-            answered = jax.ops.segment_sum(met.weights, who, known + 1)[who]
-            shared = jnp.where(met.judges == NO_JUDGES, 0, model.judges["own_opinion"][self.entry])
+            who = jnp.clip(compared.judges + 1, 0, known)
+            answered = jax.ops.segment_sum(compared.weights, who, known + 1)[who]
+            shared = jnp.where(
+                compared.judges == NO_JUDGES, 0, model.judges["own_opinion"][self.entry]
+            )
             self.weights /= 1 + jnp.maximum(answered - 1, 0) * shared
 
     def locate(self, values: Array) -> Array:
@@ -80,8 +99,8 @@ class FirstSingle:
                 outcome * jnp.log(win) + (1 - outcome) * jnp.log(1 - win)
             ), None
 
-        sides = self.met.sides.astype(perceived.dtype)
-        answers = self.met.outcomes, self.weights, self.positions, self.entry, sides
+        sides = self.comparisons.sides.astype(perceived.dtype)
+        answers = self.comparisons.outcomes, self.weights, self.positions, self.entry, sides
         return lax.scan(add, 0 * (perceived + self.standing), answers)[0]
 
     def centre(self, ranks: Array) -> Array:
@@ -143,22 +162,27 @@ class FirstSingle:
     def marginal(self) -> Marginal:
         ranks, cdf = self.integrate()
         nodes = lax.cummax(at_rank(self.scale.label, ranks))
-        said = (self.met.outcomes - 0.5) * jnp.where(self.judges["skill"][self.entry] < 0, -1, 1)
-        is_certain = self.met.std == 0
+        said = (self.comparisons.outcomes - 0.5) * jnp.where(
+            self.judges["skill"][self.entry] < 0, -1, 1
+        )
+        is_certain = self.comparisons.std == 0
         nodes, said = (
-            jnp.where(is_certain, self.met.prediction, nodes),
+            jnp.where(is_certain, self.comparisons.prediction, nodes),
             jnp.where(is_certain, 0, said),
         )
-        return Marginal(nodes, cdf, said, self.positions > 1.5, self.positions < -1.5)
+        return Marginal(
+            nodes, cdf, said, self.positions > 1.5, self.positions < -1.5, jnp.bool_(False)
+        )
 
-    def wins(self, levels: Array, candidates: Array) -> tuple[Array, Array]:
-        ranks = jnp.interp(levels, *self.integrate()[::-1])
+    def wins(self, candidates: Array) -> tuple[Array, Array, Array]:
+        normal = jnp.asarray(np.linspace(-3.2, 3.2, 48), candidates.dtype)
+        ranks = jnp.interp(ndtr(normal), *self.integrate()[::-1])
         errors = jnp.asarray(_ERRORS, ranks.dtype)[None]
         perceived = self.centre(ranks)[:, None] + self.opinion.std * errors
         given = jax.nn.softmax(self.log_likelihood(perceived) - errors**2 / 2, axis=1)
         wins = self.win(perceived[None], self.locate(candidates)[:, None, None], 0, 0)
-        wins = jnp.where(self.met.std == 0, 0.5, jnp.sum(wins * given[None], axis=-1))
-        return at_rank(self.scale.label, ranks), wins
+        wins = jnp.where(self.comparisons.std == 0, 0.5, jnp.sum(wins * given[None], axis=-1))
+        return at_rank(self.scale.label, ranks), jax.nn.softmax(-(normal**2) / 2), wins
 
     def pair_wins(self) -> Array:
         o, (left, right) = self.opinion, jnp.split(self.positions, 2)
@@ -172,7 +196,7 @@ class FirstSingle:
 
     def _direct(self) -> tuple[Array, Array, Array, Array]:
         """The Student-t's share, mean and width, and the log of the std over the typical one."""
-        r, prediction, std = self.regressor, self.met.prediction, self.met.std
+        r, prediction, std = self.regressor, self.comparisons.prediction, self.comparisons.std
         ratio = jnp.where(jnp.isnan(std), r.typical_std, std) / r.typical_std
         doubt = jnp.log(jnp.hypot(ratio, 0.01))
         excess = jnp.maximum(r.lowest - prediction, prediction - r.highest)

@@ -1,16 +1,100 @@
-"""A study under a calibration of version 1, which sees one query and its references at a time."""
+"""The calibration file of version 1, whose model sees one query and its references at a time."""
 
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from rankrefine_jax._data.study import Comparisons, Study
+from rankrefine_jax._models.calibrated import posteriors
+from rankrefine_jax._models.calibrated.calibration import Panel
 from rankrefine_jax._models.calibrated.information import information_gain
-from rankrefine_jax._models.calibrated.queries import posterior
 from rankrefine_jax._models.calibrated.result import Posterior
-from rankrefine_jax._workflows.batches import Batch, map_batches
+from rankrefine_jax._numerics.normal import Normal
+from rankrefine_jax._workflows.batches import Batch, check_in_batches, map_batches
+from rankrefine_jax._workflows.calibrated import formats
 from rankrefine_jax._workflows.calibrated.fit import Fit
+from rankrefine_jax._workflows.calibrated.legacy.version1_model import RANKS, FirstModel
+from rankrefine_jax._workflows.calibrated.solution import SolvedStudy, solve
+
+# These names are the format: they stay.
+_TABLES = {
+    "scale": "label latent position",
+    "regressor": (
+        "direct_share pivot offset tilt direct_std predictions standings intercept slope "
+        "ranked_std typical_std direct_power ranked_power lowest highest shift raw_ratio"
+    ),
+    "judges": "skill temperature lean nudge own_opinion",
+    "opinion": "offset gain echo std blunder range horizon",
+}
+
+
+class FirstFit(Fit):
+    limitation = "A calibration of version 1"
+
+
+class FirstSolution(SolvedStudy):
+    def in_labels(self, scaled: np.ndarray) -> np.ndarray:
+        """A `std` of 0 freezes its query."""
+        labels, study = super().in_labels(scaled), self.study
+        if study.std is not None:
+            frozen = study.prediction[study.std == 0]
+            labels[np.flatnonzero(study.std == 0)] = frozen.reshape(-1, *(1,) * (labels.ndim - 1))
+        return labels
+
+    @property
+    def perceptions(self) -> Normal:
+        return Normal(self.posterior.median, self.posterior.std**2)
+
+    def gains(self, opponents: np.ndarray, threshold: float | None) -> np.ndarray:
+        return _gains(self.fit, self.study, opponents, threshold)
+
+    def without_regressor(self, query: int) -> SolvedStudy:
+        return solve(*_without_regressor(self.fit, self.study))
+
+    def check(self, key: jax.Array, queries: np.ndarray, settings: Any) -> Any:
+        from rankrefine_jax._workflows.calibrated.legacy import version1_check
+
+        def check(key: jax.Array, batch: Batch) -> Any:
+            given = posteriors.Batch.of(**arguments(self.fit, self.study, batch))
+            return version1_check.check(key, self.fit.calibration, given, settings)
+
+        return check_in_batches(check, key, self.study, queries)
+
+
+@solve.register
+def _solve(fit: FirstFit, study: Study, *_: Any, **__: Any) -> SolvedStudy:
+    return FirstSolution(fit, study, _posteriors(fit, study))
+
+
+def read(content: dict[str, Any]) -> Fit:
+    plain = content["model"]
+    parts = {
+        part: {name: formats.read_finite(plain[part][name]) for name in names.split()}
+        for part, names in _TABLES.items()
+    }
+    regressor, judges = parts["regressor"], parts["judges"]
+    sized = [(column, RANKS.shape) for column in parts["scale"].values()]
+    sized += [(column, (len(judges["skill"]),)) for column in judges.values()]
+    sized += [(regressor["predictions"], (len(regressor["standings"]),))]
+    if any(column.shape != shape for column, shape in sized):
+        raise ValueError("a table has the wrong length")
+    model = FirstModel(**parts, repeat_correlation=formats.read_finite(plain["repeat_correlation"]))
+    calibration = formats.read_calibration(content, Panel(*np.zeros((2, 0), np.int32)), model)
+    return FirstFit(calibration, formats.read_units(content), tuple(map(str, content["judges"])))
+
+
+def to_plain(fit: Fit) -> dict[str, Any]:
+    status, findings, _, model = fit.calibration
+    parts = jax.tree.map(lambda x: np.asarray(x).tolist(), model)._asdict()
+    return {
+        "version": 1,
+        "judges": fit.judges,
+        "origin": fit.labels.origin,
+        "unit": fit.labels.unit,
+        "model": {"status": int(status), "findings": int(findings), **parts},
+    }
 
 
 def arguments(fit: Fit, study: Study, batch: Batch) -> dict[str, Any]:
@@ -30,7 +114,7 @@ def arguments(fit: Fit, study: Study, batch: Batch) -> dict[str, Any]:
     }
 
 
-def posteriors(fit: Fit, study: Study) -> Posterior:
+def _posteriors(fit: Fit, study: Study) -> Posterior:
     """The queries', followed by the references' own values."""
     values = fit.labels.scaled(study.reference_value)
     met = np.bincount(
@@ -50,7 +134,7 @@ def posteriors(fit: Fit, study: Study) -> Posterior:
             nodes=np.tile(known.nodes, 2), cdf=np.tile(known.cdf, (len(values), 1))
         )
     found = map_batches(
-        lambda x: posterior(fit.calibration, **arguments(fit, study, x)), study.counts
+        lambda x: posteriors.posterior(fit.calibration, **arguments(fit, study, x)), study.counts
     )
     known = known._replace(cdf=np.linspace(0, 1, found[-1].shape[1]))
     rows = (
@@ -59,7 +143,7 @@ def posteriors(fit: Fit, study: Study) -> Posterior:
     return Posterior(*map(np.concatenate, zip(found, rows, strict=True)))
 
 
-def gains(fit: Fit, study: Study, opponents: np.ndarray, threshold: float | None) -> np.ndarray:
+def _gains(fit: Fit, study: Study, opponents: np.ndarray, threshold: float | None) -> np.ndarray:
     """The information gain, read off a table of references. Another query is worth nothing."""
     values = fit.labels.scaled(study.reference_value)
     table = np.quantile(values, np.linspace(0, 1, 64), method="nearest")
@@ -75,7 +159,7 @@ def gains(fit: Fit, study: Study, opponents: np.ndarray, threshold: float | None
     return np.where(opponents < study.n_queries, 0, found / 2)  # about the variance that it moves
 
 
-def without_regressor(fit: Fit, study: Study) -> tuple[Fit, Study]:
+def _without_regressor(fit: Fit, study: Study) -> tuple[Fit, Study]:
     """The same judges, with the references' distribution in place of the regressor."""
     model = fit.calibration.model
     regressor, opinion = model.regressor, model.opinion

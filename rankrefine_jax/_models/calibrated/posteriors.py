@@ -9,30 +9,25 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rankrefine_jax._models.calibrated.arguments import as_indices
-from rankrefine_jax._models.calibrated.calibration import Calibration, check_calibration
-from rankrefine_jax._models.calibrated.gap_table import ENTRIES_PER_JUDGE, GapTable
-from rankrefine_jax._models.calibrated.met import NO_JUDGES, Met
-from rankrefine_jax._models.calibrated.result import Posterior, summarised, sweep_status
-from rankrefine_jax._models.calibrated.single import CELLS, Single, tabulated
-from rankrefine_jax._models.calibrated.version1 import FirstModel, FirstSingle
-from rankrefine_jax._models.calibrated.whole import in_dtype
+from rankrefine_jax._models.calibrated.calibration import Calibration, check_calibration, in_dtype
+from rankrefine_jax._models.calibrated.query import NO_JUDGES, Comparisons, Query
+from rankrefine_jax._models.calibrated.result import Posterior, query_status, summarised
 from rankrefine_jax._numerics import blocks, shapes
 from rankrefine_jax._numerics.status import Status
 
 Result = TypeVar("Result")
 
 _MOST_COMPARISONS = 2**17  # in a block
-_MOST_ENTRIES = 2**25  # in a table
 
 
-class Given(NamedTuple):
+class Batch(NamedTuple):
     """The arguments that describe a batch of queries. Any but the first of each may be `None`."""
 
     per_query: tuple[Any, Any]  # prediction, std
     per_comparison: tuple[Any, ...]  # ref_values, outcomes, weights, judges, query_on_left
 
     @classmethod
-    def of(cls, *, judges: Any, **numbers: Any) -> "Given":
+    def of(cls, *, judges: Any, **numbers: Any) -> "Batch":
         required = ("prediction", "ref_values", "outcomes")
         given = {
             name: None if x is None and name not in required else shapes.as_operand(name, x)
@@ -91,7 +86,7 @@ def posterior(
     >>> print(12 < result.median < 13, result.prob_above(10.0) > 0.95)
     True True
     """
-    given = Given.of(
+    given = Batch.of(
         prediction=prediction,
         ref_values=ref_values,
         outcomes=outcomes,
@@ -103,15 +98,15 @@ def posterior(
     return _posterior(calibration, given)
 
 
-def map_singles(
-    function: Callable[[Single | FirstSingle, Array], Result],
+def map_queries(
+    function: Callable[[Query, Array], Result],
     calibration: Calibration,
-    given: Given,
+    given: Batch,
     *,
     block: int,
     may_tabulate: bool = False,
 ) -> Result:
-    """Call `function(single, is_valid)` for each query, up to about `block` of them at a time.
+    """Call `function(query, is_valid)` for each query, up to about `block` of them at a time.
 
     `may_tabulate` lets a large batch look its answers' likelihood up in a `GapTable`.
     """
@@ -127,59 +122,54 @@ def map_singles(
     ]
     per_comparison = (*given.per_comparison[:3], *labels)
     dtype = shapes.working_dtype(shapes.float_dtype(given))
-    answers = blocks.total_queries(tuple(batch)) * k
-    table = _shared_table(calibration, answers, dtype) if may_tabulate else None
+    answers = blocks.total_queries(tuple(batch)) * k if may_tabulate else 0
+    make = query_reader(calibration, dtype, answers)
 
     # A gradient recomputes each block, since storing its terms would take queries x nodes x k.
     @jax.checkpoint
     def each(query: Any, compared: Any) -> Result:
-        return function(*single_of(calibration, Given(query, compared), dtype, table))
+        return function(*make(Batch(query, compared)))
 
     block = min(block, _MOST_COMPARISONS // max(k, 1))
     return blocks.map_queries(each, tuple(batch), per_query, per_comparison, block=block)
 
 
-def _shared_table(calibration: Calibration, answers: int, dtype: Any) -> GapTable | None:
-    """A table, if it has fewer entries than so many answers have cells."""
-    model, panel = in_dtype(calibration.model, dtype), calibration.panel
-    entries = (len(panel.judges) + 1) * ENTRIES_PER_JUDGE
-    if isinstance(model, FirstModel) or entries > min(answers * CELLS, _MOST_ENTRIES):
-        return None
-    return tabulated(model, panel)
+def query_reader(
+    calibration: Calibration, dtype: Any, answers: int = 0
+) -> Callable[[Batch], tuple[Query, Array]]:
+    """From one query's arguments to its model, and whether they were valid."""
+    make = in_dtype(calibration.model, dtype).queries(calibration.panel, answers)
+
+    def read(one: Batch) -> tuple[Query, Array]:
+        (prediction, std), (*compared, judges, on_left) = one
+        masked, is_valid = shapes.mask(shapes.ComparisonArrays(*compared), dtype)
+        is_sound = jnp.isfinite(prediction)
+        if std is not None:
+            is_sound &= jnp.isfinite(std) & (std >= 0)
+        std = jnp.where(is_sound, jnp.nan if std is None else std.astype(dtype), jnp.nan)
+        blank = jnp.zeros_like(masked.weights, jnp.int32)
+        comparisons = Comparisons(
+            jnp.where(is_sound, prediction.astype(dtype), 0),
+            std.astype(dtype),
+            *masked,
+            judges=blank + (NO_JUDGES if judges is None else judges),
+            sides=blank + (0 if on_left is None else 2 * on_left.astype(jnp.int32) - 1),
+        )
+        is_fitted = calibration.status < Status.INVALID_INPUT.value
+        return make(comparisons), is_valid & is_sound & is_fitted
+
+    return read
 
 
-def single_of(
-    calibration: Calibration, one: Given, dtype: Any, table: GapTable | None = None
-) -> tuple[Single | FirstSingle, Array]:
-    """One query's model, and whether its inputs were valid."""
-    (prediction, std), (*compared, judges, on_left) = one
-    masked, is_valid = shapes.mask(shapes.ComparisonArrays(*compared), dtype)
-    is_sound = jnp.isfinite(prediction)
-    if std is not None:
-        is_sound &= jnp.isfinite(std) & (std >= 0)
-    blank = jnp.zeros_like(masked.weights, jnp.int32)
-    met = Met(
-        jnp.where(is_sound, prediction.astype(dtype), 0),
-        jnp.where(is_sound, jnp.nan if std is None else std.astype(dtype), jnp.nan).astype(dtype),
-        *masked,
-        blank + (NO_JUDGES if judges is None else judges),
-        blank + (0 if on_left is None else 2 * on_left.astype(jnp.int32) - 1),
-    )
-    model = in_dtype(calibration.model, dtype)
-    is_first, panel = isinstance(model, FirstModel), calibration.panel
-    single = FirstSingle(model, met) if is_first else Single.of(model, panel, met, table)
-    return single, is_valid & is_sound & (calibration.status < Status.INVALID_INPUT.value)
-
-
-def solve_single(single: Single | FirstSingle, is_valid: Array) -> Posterior:
-    nodes, cdf, said, is_highest, is_lowest = single.marginal()
-    used = single.met.weights > 0
-    met, marks = jnp.sum(used), (said <= 0, said >= 0, is_highest, is_lowest)
-    status = sweep_status(met, *(jnp.any(used & mark) for mark in marks))
-    return summarised(nodes, cdf, jnp.where(is_valid, status, Status.INVALID_INPUT.value), met)
+def solve_query(query: Query, is_valid: Array) -> Posterior:
+    found, used = query.marginal(), query.comparisons.weights > 0
+    marks = found.said <= 0, found.said >= 0, found.is_highest, found.is_lowest
+    status = query_status(used.sum(), [jnp.any(used & x) for x in marks], found.is_extrapolated)
+    status = jnp.where(is_valid, status, Status.INVALID_INPUT.value)
+    return summarised(found.nodes, found.cdf, status, used.sum())
 
 
 @jax.jit
-def _posterior(calibration: Calibration, given: Given) -> Posterior:
-    result = map_singles(solve_single, calibration, given, block=512, may_tabulate=True)
+def _posterior(calibration: Calibration, given: Batch) -> Posterior:
+    result = map_queries(solve_query, calibration, given, block=512, may_tabulate=True)
     return in_dtype(result, shapes.float_dtype(given))
