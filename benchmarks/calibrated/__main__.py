@@ -8,12 +8,15 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.calibrated import (
+    awkward,
     choosing,
     cycles,
     decisions,
     figure,
     means,
+    parts,
     real,
+    repeats,
     report,
     simulated,
 )
@@ -21,10 +24,14 @@ from benchmarks.calibrated.scoring import markdown
 
 # Each section, and its number of seeds.
 SECTIONS: dict[str, tuple[Callable[[Path, int], pl.DataFrame], int]] = {
-    "real": (real.run, 8),
+    "real": (partial(real.run, real.SETS), 8),
+    "further": (partial(real.run, real.NEW_SETS), 8),
+    "repeats": (repeats.run, 10),
     "judges": (partial(simulated.run, simulated.JUDGES), 3),
     "scarce": (partial(simulated.run, simulated.SCARCE), 2),
     "hard": (partial(simulated.run, simulated.HARD), 3),
+    "awkward": (awkward.run, 16),
+    "parts": (parts.run, 2),
     "decisions": (decisions.run, 10),
     "cycles": (cycles.run, 10),
     "means": (means.run, 20),

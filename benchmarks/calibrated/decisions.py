@@ -19,7 +19,7 @@ from rankrefine_jax._data.study import Grouping, Links, Study
 TOP = 50
 
 # Each case's campaign, and its judge: logP as a score, logP's comparisons, or a simulated one.
-_CASES: dict[str, tuple[Callable[[Path, int], Campaign], str]] = {
+CASES: dict[str, tuple[Callable[[Path, int], Campaign], str]] = {
     "descriptor forest": (partial(solubility, descriptors=True), "score"),
     "descriptor forest, logP compares": (partial(solubility, descriptors=True), "compares"),
     "fingerprint forest": (partial(solubility, descriptors=False), "score"),
@@ -32,9 +32,9 @@ _CASES: dict[str, tuple[Callable[[Path, int], Campaign], str]] = {
 
 def run(data: Path, seeds: int) -> pl.DataFrame:
     """One column for each case, with the means over the seeds."""
-    grid = progress(product(_CASES, range(seeds)), "Decisions")
+    grid = progress(product(CASES, range(seeds)), "Decisions")
     rows = [
-        {"case": case, **_measure(_CASES[case][0](data, seed), _CASES[case][1])}
+        {"case": case, **_measure(CASES[case][0](data, seed), CASES[case][1])}
         for case, seed in grid
     ]
     errors = [
@@ -51,7 +51,7 @@ def run(data: Path, seeds: int) -> pl.DataFrame:
 
 def _measure(campaign: Campaign, judge: str) -> dict[str, float | None]:
     split, truth = campaign.split, campaign.split.truth
-    study = _study(campaign, judge)
+    study = study_of(campaign, judge)
     result, _ = refined(study, top=TOP)
     chosen = np.argsort(-result["refined"])[:TOP]
     is_covered = (result["lower"] <= truth) & (truth <= result["upper"])
@@ -75,7 +75,7 @@ def _in_top_tenth(truth: np.ndarray, merit: np.ndarray) -> float:
     return float(np.mean(truth[np.argsort(-merit)[:TOP]] >= np.quantile(truth, 0.9)))
 
 
-def _study(campaign: Campaign, judge: str) -> Study:
+def study_of(campaign: Campaign, judge: str) -> Study:
     study = as_study(campaign.split, simulate_comparisons(campaign.split, "flip", 0.8, 30))
     if campaign.groups is not None:
         codes = np.append(np.full(study.n_queries, -1), campaign.groups)

@@ -52,6 +52,17 @@ def scores(split: Split, study: Study) -> dict[str, float | None]:
     return row
 
 
+def grade(answer: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    """Of the estimates and the ends of their 90% intervals, `(3, items)`."""
+    estimate, lower, upper = answer
+    miss = np.abs(truth - np.clip(truth, lower, upper))
+    return {
+        "error": np.abs(estimate - truth).mean(),
+        "interval score": np.mean(upper - lower + 2 / 0.1 * miss),
+        "coverage": np.mean(miss <= 1e-9 * np.abs(truth)),
+    }
+
+
 def over_sets(rows: Sequence[dict[str, object]]) -> pl.DataFrame:
     """For each case, the median over the data sets of the mean over the seeds."""
     by_set = pl.DataFrame(rows, infer_schema_length=None)
