@@ -20,7 +20,7 @@ from rankrefine_jax._models.calibrated.model.terms import spread_name
 MAX_STEPS = 1000
 # The fit stops when the objective's mean over a round of steps has changed by less than this.
 ROUND, TOLERANCE = 20, 0.1
-_WARM_UP = 3  # sweeps before the first step
+_SWEEPS = 3  # with the parameters held, before the first step and after the last
 _DIFFERENCE = 0.01  # for the curvature, in the priors' widths
 
 
@@ -87,13 +87,18 @@ class _State(NamedTuple):
     moments: optax.OptState
     evaluation: Evaluation
     steps: Array
+    end: Array  # the step at which to stop
+    drift: Array  # the parameters' mean over this round so far, less their present value
     last: Array  # the objective's mean over the last round
     total: Array  # of its excess over that, so far in this round
     change: Array
 
 
 def _climb(evaluate: Callable[..., Evaluation], prior: Prior, start: Mode, is_climb: Array) -> Mode:
-    """Adam, with one sweep of the sites for each step. If it is no climb, it only warms up."""
+    """Adam, with one sweep of the sites for each step. If it is no climb, it only sweeps.
+
+    Adam circles the top and never rests, so the result is its mean over the last round.
+    """
     flat, unflatten = ravel_pytree(start.parameters)
     flat_prior = Prior(*(ravel_pytree(part)[0] for part in prior))
     optimiser = optax.adam(_learning_rate, b1=0.8, b2=0.9, eps=0.1)
@@ -106,29 +111,30 @@ def _climb(evaluate: Callable[..., Evaluation], prior: Prior, start: Mode, is_cl
         value, slope = jax.value_and_grad(log_prior)(state.flat)
         slope = jnp.where(flat_prior.width > 0, slope + ravel_pytree(found.gradient)[0], 0)
         update, moments = optimiser.update(-slope, state.moments)
-        total = state.total + found.value + value - state.last
-        ends_round = state.steps % ROUND == ROUND - 1
-        change = jnp.where(ends_round & (state.steps >= ROUND), total / ROUND, state.change)
-        steps = state.steps + 1
+        total, steps = state.total + found.value + value - state.last, state.steps + 1
+        ends_round = steps % ROUND == 0
+        change = jnp.where(ends_round & (steps > ROUND), total / ROUND, state.change)
+        stops = ends_round & ~((jnp.abs(change) > TOLERANCE) & (steps < MAX_STEPS))
+        update = jnp.where(stops, state.drift, jnp.where(state.end - steps < _SWEEPS, 0, update))
+        place = (steps % ROUND).astype(flat.dtype)
         return _State(
-            # The last step only evaluates, so that the evaluation belongs to the parameters.
-            jnp.where(is_moving(change, steps), state.flat + update, state.flat),
+            state.flat + update,
             moments,
             found,
             steps,
+            jnp.where(stops, steps + _SWEEPS, state.end),
+            (state.drift - update) * place / (place + 1),
             jnp.where(ends_round, state.last + total / ROUND, state.last),
             jnp.where(ends_round, 0, total),
             change,
         )
 
-    def is_moving(change: Array, steps: Array) -> Array:
-        return (jnp.abs(change) > TOLERANCE) & (steps < jnp.where(is_climb, MAX_STEPS, _WARM_UP))
-
-    zero = jnp.zeros((), flat.dtype)
+    zero, end = jnp.zeros((), flat.dtype), jnp.int32(is_climb) * MAX_STEPS + _SWEEPS
+    moments, steps = optimiser.init(flat), jnp.int32(0)
     state = _State(
-        flat, optimiser.init(flat), start.evaluation, jnp.int32(0), zero, zero, zero + jnp.inf
+        flat, moments, start.evaluation, steps, end, 0 * flat, zero, zero, zero + jnp.inf
     )
-    state = lax.while_loop(lambda x: is_moving(x.change, x.steps), step, state)
+    state = lax.while_loop(lambda x: x.steps < x.end, step, state)
     return Mode(unflatten(state.flat), state.evaluation, state.steps, state.change)
 
 
@@ -137,4 +143,4 @@ def _effects(regression: Regression) -> tuple[Effect, ...]:
 
 
 def _learning_rate(step: Array) -> Array:
-    return jnp.where(step < _WARM_UP, 0, 0.1 / (1 + step.astype(float) / 100))
+    return jnp.where(step < _SWEEPS, 0, 0.1 / (1 + step.astype(float) / 100))
