@@ -12,7 +12,7 @@ test: CHOSEN := not slow
 test-slow: CHOSEN := slow
 test test-slow: .venv/.with-test
 	JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax XLA_FLAGS=--xla_backend_optimization_level=1 \
-		$(BIN)/pytest -q -n 2 --dist loadfile -m "$(CHOSEN)"
+		OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile -m "$(CHOSEN)"
 
 lint: .venv/.with-test .venv/.with-lint
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ from benchmarks.calibrated import (
     choosing,
     cycles,
     decisions,
+    features,
     figure,
     means,
     parts,
@@ -26,6 +27,8 @@ from benchmarks.calibrated.scoring import markdown
 SECTIONS: dict[str, tuple[Callable[[Path, int], pl.DataFrame], int]] = {
     "real": (partial(real.run, real.SETS), 8),
     "further": (partial(real.run, real.NEW_SETS), 8),
+    "features": (features.run, 8),
+    "comparisons": (features.by_comparisons, 4),
     "repeats": (repeats.run, 10),
     "judges": (partial(simulated.run, simulated.JUDGES), 3),
     "scarce": (partial(simulated.run, simulated.SCARCE), 2),

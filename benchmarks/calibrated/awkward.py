@@ -11,6 +11,7 @@ import polars as pl
 import rankrefine_jax as rr
 from benchmarks.calibrated import stack
 from benchmarks.calibrated.scoring import grade, progress
+from rankrefine_jax._workflows.table_fit import TableFit
 
 N_ITEMS, N_REFERENCES = 500, 40
 
@@ -20,10 +21,12 @@ class Job(NamedTuple):
     options: dict[str, Any]  # of `fit_table`
     truth: np.ndarray  # of every item
 
-    def answer(self) -> np.ndarray:
+    def fit(self) -> TableFit:
         with warnings.catch_warnings(action="ignore"):
-            table = rr.fit_table(self.items, **self.options).table()
-        return table["refined", "lower", "upper"].to_numpy().T
+            return rr.fit_table(self.items, **self.options)
+
+    def answer(self) -> np.ndarray:
+        return self.fit().table()["refined", "lower", "upper"].to_numpy().T
 
     def graded(self, answer: np.ndarray) -> dict[str, float]:
         is_query = self.items["value"].is_null().to_numpy()

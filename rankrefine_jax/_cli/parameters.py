@@ -88,6 +88,27 @@ Score = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="A column of scores of the items. May be repeated."),
 ]
+Features = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN",
+        help="A numeric column that describes the items, or a pattern such as 'emb_*'. "
+        "May be repeated.",
+    ),
+]
+Smiles = Annotated[
+    str | None, Option(metavar="COLUMN", help="A column of SMILES to learn from. Needs RDKit.")
+]
+Text = Annotated[
+    str | None, Option(metavar="COLUMN", help="A column of texts to learn from. Needs fastembed.")
+]
+TextModel = Annotated[
+    str | None,
+    Option(
+        metavar="NAME|DIR",
+        help="The ONNX model that embeds --text: its name on the Hugging Face hub, or a folder.",
+    ),
+]
 Group = Annotated[
     list[str] | None,
     Option(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import narwhals as nw
@@ -172,12 +173,21 @@ def _to_polars(series: nw.Series[Any]) -> pl.Series:
     missing = series.is_null().to_numpy()
     if series.dtype.is_numeric() or series.dtype == nw.Boolean:
         present = pl.Series(series.drop_nulls().to_numpy())
+    elif (cells := series.drop_nulls().to_list()) and all(map(_is_vector, cells)):
+        present = pl.Series([np.asarray(x, float) for x in cells], dtype=pl.List(pl.Float64))
     else:
-        present = pl.Series(map(cell_text, series.drop_nulls().to_list()), dtype=pl.String)
+        present = pl.Series(map(cell_text, cells), dtype=pl.String)
     if not missing.any():
         return present
     positions = pl.Series(np.cumsum(~missing) - 1).scatter(np.flatnonzero(missing), None)
     return present.gather(positions)
+
+
+def _is_vector(cell: object) -> bool:
+    is_list = isinstance(cell, list | tuple) and all(isinstance(x, Real | None) for x in cell)
+    return is_list or (
+        isinstance(cell, np.ndarray) and cell.ndim == 1 and cell.dtype.kind in "biuf"
+    )
 
 
 def cell_text(cell: object) -> str:

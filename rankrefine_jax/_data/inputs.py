@@ -184,7 +184,7 @@ class Inputs:
     ) -> list[np.ndarray | None]:
         """The queries' part of a column and the references', each `None` if it is empty."""
         if self.sheet and read is not finite_numbers and self.sheet.has(column):
-            parts = np.split(self._of_items(column, read), [self.predictions.height])
+            parts = np.split(self.of_items(column, read), [self.predictions.height])
             return [None if np.isnan(part).all() else part for part in parts]
         tables = (self.predictions, self.query_rows), (self.references, self.reference_rows)
         return [read(x, column)[rows] if x.is_filled(column) else None for x, rows in tables]
@@ -196,7 +196,7 @@ class Inputs:
             raise InputError(
                 f"The score {quote(column)} is the measured value. Name another column."
             )
-        return self._of_items(column, numbers_or_gaps)
+        return self.of_items(column, numbers_or_gaps)
 
     def grouping(self, column: str) -> Grouping:
         """Empty cells form one group, as the molecules with no scaffold do.
@@ -214,11 +214,11 @@ class Inputs:
 
     def numbers(self, column: str) -> np.ndarray:
         """A further column of both tables, such as a score: one finite float64 per item."""
-        return self._of_items(column, finite_numbers)
+        return self.of_items(column, finite_numbers)
 
     def texts(self, column: str) -> np.ndarray:
         """A further column of both tables, such as a description: one `str` per item."""
-        return self._of_items(column, _texts)
+        return self.of_items(column, _texts)
 
     def in_given_order(self, per_query: np.ndarray) -> np.ndarray:
         """An array over the study's queries, put in the order of the predictions' rows."""
@@ -226,7 +226,7 @@ class Inputs:
         ordered[self.query_rows] = per_query
         return ordered
 
-    def _of_items(self, column: str, read: Callable[[Table, str], np.ndarray]) -> np.ndarray:
+    def of_items(self, column: str, read: Callable[[Table, str], np.ndarray]) -> np.ndarray:
         if self.sheet:
             self.sheet.require(column)
             return read(self.sheet, column)[self.sheet_rows]

@@ -56,6 +56,11 @@ def quote_all(texts: Iterable[str], most: int = 12) -> str:
     return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
 
 
+def listed(words: list[str]) -> str:
+    """'a', 'a and b' or 'a, b and c'."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
 def counted(count: int, noun: str) -> str:
     """'1 query' or '1,200 queries'."""
     plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"

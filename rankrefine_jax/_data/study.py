@@ -147,6 +147,19 @@ class Grouping(NamedTuple):
     names: tuple[str, ...]
 
 
+class Content(NamedTuple):
+    """The columns that say what the items are."""
+
+    features: tuple[str, ...] = ()
+    smiles: str | None = None
+    text: str | None = None
+    text_model: str = "Xenova/all-MiniLM-L6-v2"
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in (self.smiles, self.text, *self.features) if name]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Study:
     """The queries, the references and the judge's answers. Labels are float64.
@@ -179,6 +192,8 @@ class Study:
     others: Links = field(default_factory=Links.of)  # of two queries, or implied by a ranking
     scores: dict[str, np.ndarray] = field(default_factory=dict)
     groups: dict[str, Grouping] = field(default_factory=dict)
+    features: dict[str, np.ndarray] = field(default_factory=dict)  # blocks, from the `content`
+    content: Content = field(default_factory=Content)
     reference_censored: np.ndarray | None = None  # -1 for an upper limit, and 1 for a lower one
     measurements: Measurements | None = None  # if any, `reference_value` holds their means
     bounds: tuple[float | None, float | None] = (None, None)
@@ -240,6 +255,7 @@ class Study:
             **columns,
             measurements=rows,
             scores={name: x[items] for name, x in self.scores.items()},
+            features={name: x[items] for name, x in self.features.items()},
             groups={name: x._replace(codes=x.codes[items]) for name, x in self.groups.items()},
         ).with_links(subset(links, np.minimum(links.left, links.right) >= 0))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NoReturn, Self
 
 import numpy as np
@@ -106,7 +106,7 @@ class Table:
     def position(self, column: str) -> int | None:
         """Where the column stands, under the user's name for it or else under ours."""
         for name in (self.renames.get(column, column), column):
-            found = [i for i, h in enumerate(self.headers) if header_key(h) == header_key(name)]
+            found = self._positions.get(header_key(name), [])
             if len(found) > 1:
                 raise InputError(
                     f"{self.name} has {len(found)} columns named {quote(name)}. Keep only one."
@@ -114,6 +114,13 @@ class Table:
             if found:
                 return found[0]
         return None
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, header in enumerate(self.headers):
+            positions.setdefault(header_key(header), []).append(position)
+        return positions
 
     def has(self, column: str) -> bool:
         return self.position(column) is not None

@@ -1,5 +1,6 @@
 """Normal beliefs and the sites that update them, for expectation propagation. Elementwise."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,6 +12,9 @@ from jax.scipy.special import erfc
 
 # Taking a site out can round to a negative precision. That never takes more than this share.
 _MOST_TAKEN = 0.7
+
+# A GPU would otherwise round the factors to 10 bits.
+matmul = functools.partial(jnp.matmul, precision="highest")
 
 
 class Site(NamedTuple):

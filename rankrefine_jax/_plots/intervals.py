@@ -109,7 +109,8 @@ def _held_out(subject: Subject) -> tuple[np.ndarray, np.ndarray]:
         if not subject.is_calibrated:
             after[rows] = _normal(part, options)
     if subject.is_calibrated:
-        after = held_out.quantiles(Trial.of(study), _ENDS, held_out.as_queries_hear(study))
+        trial, hears = Trial.of(study), held_out.as_queries_hear(study)
+        after = held_out.quantiles(trial, _ENDS, hears, held_out.together(trial))
     return before, after
 
 

@@ -41,7 +41,11 @@ class Scaled(NamedTuple):
 def choose_queries(study: Study, size: int, seed: int) -> np.ndarray:
     """At most `size` of the queries that were compared or scored. The others are as predicted."""
     compared = np.union1d(study.links.left, study.links.right)
-    compared = np.arange(study.n_queries) if study.scores else compared[compared < study.n_queries]
+    compared = (
+        np.arange(study.n_queries)
+        if study.scores or study.features
+        else compared[compared < study.n_queries]
+    )
     if not len(compared):
         raise InputError("No query is compared with a reference, so there is nothing to check.")
     return np.sort(np.random.default_rng(seed).permutation(compared)[:size])

@@ -9,6 +9,7 @@ from rankrefine_jax._data.messages import InputError, logger, option, quote, quo
 from rankrefine_jax._data.numbers import values_or_limits
 from rankrefine_jax._data.study import Study
 from rankrefine_jax._data.table import Table, header_key
+from rankrefine_jax._workflows.calibrated.features import with_features
 from rankrefine_jax._workflows.calibrated.fit import Fit
 from rankrefine_jax._workflows.calibrated.stored import stored_fit
 from rankrefine_jax._workflows.options import Options
@@ -39,6 +40,7 @@ def study_of(inputs: Inputs, options: Options) -> Study:
         groups={name: inputs.grouping(name) for name in groups},
         bounds=options.bounds or (None, None),
     )
+    study = with_features(study, inputs, options, fit)
     for labels in filter(None, (inputs.sheet or inputs.references, inputs.measurements)):
         _check_bounds(labels, study.bounds)
     return _with_std(study, options.std)

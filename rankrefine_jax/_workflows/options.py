@@ -10,9 +10,10 @@ from rankrefine_jax._data.messages import InputError, option, quote_all
 
 _INTERVAL = {"level", "std", "score", "threshold", "top", "lower_is_better"}
 _TEMPERATURE = {"temperature", "temperature_from"}
+_CONTENT = {"features", "smiles", "text", "text_model"}
 
 METHOD_OPTIONS = {
-    "calibrated": _INTERVAL | {"calibration", "groups", "bounds"},
+    "calibrated": _INTERVAL | _CONTENT | {"calibration", "groups", "bounds"},
     "gated": _INTERVAL | _TEMPERATURE | {"accuracy", "gamma", "unit"},
     "temp": _INTERVAL | _TEMPERATURE,
     "mle": _INTERVAL,
@@ -46,6 +47,10 @@ class Options:
     lower_is_better: bool = False
     score: Any = None  # any of the names of columns, as a tuple once checked
     groups: Any = None  # the same; `None` for the column `group`, if there is one
+    features: Any = None  # the same, or patterns
+    smiles: str | None = None
+    text: str | None = None
+    text_model: Any = None  # a name on the hub, or a folder
     bounds: Any = None
     std: float | None = None
     temperature: float | None = None
@@ -63,9 +68,14 @@ class Options:
             value = getattr(self, field.name)
             if value is not None and (field.default is None or value != field.default):
                 self._check(field.name, value)
-        for name in ("score", "groups"):
+        for name in ("score", "groups", "features"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, column_names(name, getattr(self, name)))
+        for name in ("smiles", "text"):
+            if not isinstance(column := getattr(self, name), str | None):
+                raise InputError(f"{option(name)} takes the name of one column, not {column!r}.")
+        if self.text_model is not None and self.text is None and self.calibration is None:
+            raise InputError(f"{option('text_model')} applies to {option('text')}. Give that too.")
         if self.bounds is not None:
             object.__setattr__(self, "bounds", _bounds(self.bounds))
             if self.calibration is not None:

@@ -145,7 +145,7 @@ def announce(study: Study) -> None:
         counted(of_queries, "comparison"),
         counted(len(study.links) - of_queries, "reference pair"),
     )
-    if not of_queries and not study.scores:
+    if not of_queries and not (study.scores or study.features):
         warn("No query is compared with a reference, so the judge adds nothing to the results.")
 
 

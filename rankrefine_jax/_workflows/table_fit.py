@@ -196,6 +196,10 @@ def fit_table(
     groups: str | Sequence[str] | None = None,
     bounds: tuple[float | None, float | None] | None = None,
     calibration: object = None,
+    features: str | Sequence[str] = (),
+    smiles: str | None = None,
+    text: str | None = None,
+    text_model: str | os.PathLike[str] | None = None,
 ) -> TableFit:
     """Fit the calibrated model to one table of items, and to whatever the judges said of them.
 
@@ -216,6 +220,12 @@ def fit_table(
         groups: columns of `items` that group them. By default `group`, if there is one.
         bounds: `(low, high)`, which no value passes. Either may be `None`.
         calibration: an earlier fit or the path of a saved one, in place of a new fit.
+        features: numeric columns of `items`, patterns such as `emb_*`, or one column of lists. They
+            may have any scale, and gaps. Labels and answers then spread to similar items.
+        smiles: a column of molecules, whose features RDKit computes. It needs the extra `chem`.
+        text: a column of texts, whose features are their embeddings. It needs the extra `text`.
+        text_model: an ONNX embedding model, as its name on the Hugging Face hub or as a folder.
+            By default it is `Xenova/all-MiniLM-L6-v2`, which is downloaded on first use.
 
     Raises:
         InputError: for a table that cannot be used, or an option that is out of range.
@@ -235,7 +245,16 @@ def fit_table(
     """
     if isinstance(calibration, str | os.PathLike):
         calibration = TableCalibration.load(calibration)
-    options = Options(score=scores, groups=groups, bounds=bounds, calibration=calibration)
+    options = Options(
+        score=scores,
+        groups=groups,
+        bounds=bounds,
+        calibration=calibration,
+        features=features,
+        smiles=smiles,
+        text=text,
+        text_model=text_model,
+    )
     with noting_warnings() as noted:
         inputs = from_sheet(items, comparisons, rankings, measurements)
         study = study_of(inputs, options)

@@ -11,6 +11,7 @@ from rankrefine_jax._models.calibrated.model.tables import Answers, Items, Label
 from rankrefine_jax._numerics import shapes
 
 MAX_SCORES, MAX_GROUPINGS = 128, 8
+MAX_FEATURES, MAX_DESCRIBED = 8192, 2**18  # the latter counts the items of a study with features
 # Of measured groups, in all the groupings but the largest; and of those times the items.
 MAX_LEVELS, MAX_CELLS = 2048, 2**28
 _INDICES = ("left", "right", "judges", "groups")
@@ -35,7 +36,7 @@ def checked(**given: Any) -> dict[str, Any]:
     if len(shape) != 1:
         raise ValueError(f"{first} must have one axis, not shape {shape}.")
     for name, own in others:
-        limit = {"scores": MAX_SCORES, "groups": MAX_GROUPINGS}.get(name)
+        limit = {"scores": MAX_SCORES, "groups": MAX_GROUPINGS, "features": MAX_FEATURES}.get(name)
         if limit and len(own) == 2 and own[:1] == shape:
             if own[1] > limit:
                 raise ValueError(f"{name} has {own[1]} columns, and the limit is {limit}.")
@@ -60,8 +61,13 @@ def tables_of(items: dict[str, Any], answers: dict[str, Any], dtype: np.dtype) -
         return sample.padded(array, size, padding)
 
     prediction, std, scores = (column(x, np.nan, np.nan) for x in ("prediction", "std", "scores"))
-    xp = _namespace(prediction, std, scores)
+    features = _blocks(items.get("features", {}), n, dtype)
+    xp = _namespace(prediction, std, scores, *features.values())
     is_sound = ~(xp.isinf(prediction) | xp.isinf(std) | (std < 0) | xp.isinf(scores).any(axis=1))
+    for name, block in features.items():
+        if block.dtype != bool and (xp is jnp or np.isinf(block).any()):
+            is_sound &= ~xp.isinf(block).any(axis=1)
+            features[name] = xp.where(xp.isinf(block), np.nan, block)
     prediction, std = (xp.where(is_sound, x, np.nan) for x in (prediction, std))
     scores = xp.where(is_sound[:, None], scores, np.nan)
 
@@ -73,7 +79,7 @@ def tables_of(items: dict[str, Any], answers: dict[str, Any], dtype: np.dtype) -
     is_usable &= (xp.minimum(left, right) >= 0) & (xp.maximum(left, right) < n)
     is_valid = xp.all(is_usable | xp.isnan(outcomes) | (weights == 0))
     return Tables(
-        Items(prediction, std, scores, column("groups", -1, -1)),
+        Items(prediction, std, scores, column("groups", -1, -1), features),
         _labels(values, censored),
         Answers(*(xp.where(is_usable, x, 0) for x in (left, right, outcomes, weights, judges))),
         is_sound,
@@ -104,6 +110,26 @@ def level_counts(tables: Tables) -> tuple[int, ...]:
             for g, count in enumerate(found)
         ]
     return tuple(min(sample.rounded_up(count, 64), sample.MAX_ITEMS) for count in counts)
+
+
+def _blocks(given: Any, items: int, dtype: np.dtype) -> dict[str, Any]:
+    """Named blocks of features, of which those of bits stay bits; or one array of numbers."""
+    if not isinstance(given, dict):
+        xp = _namespace(given)
+        array = xp.broadcast_to(xp.asarray(given, dtype), (items, *np.shape(given)[1:]))
+        given = {"features": array.reshape(items, -1)} if array.size else {}
+    if given and items > MAX_DESCRIBED:
+        raise ValueError(
+            f"There are {items:,} items, and with features the limit is {MAX_DESCRIBED:,}. Fit on "
+            "some of them, and give the others in batches under that calibration."
+        )
+    size = sample.room_for(items=items)
+    return {
+        name: sample.padded(x, size, 0)
+        if x.dtype == bool
+        else sample.padded(_namespace(x).asarray(x, dtype), size, np.nan)
+        for name, x in given.items()
+    }
 
 
 def _labels(values: Any, censored: Any) -> Labels:

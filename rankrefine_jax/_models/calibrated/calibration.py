@@ -10,6 +10,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from rankrefine_jax._models.calibrated.model.items import Joint, Noise
+from rankrefine_jax._models.calibrated.model.kernel import Kernel
 from rankrefine_jax._models.calibrated.model.labels import References
 from rankrefine_jax._models.calibrated.model.priors import Parameters
 from rankrefine_jax._models.calibrated.model.tables import Items, Labels
@@ -61,6 +62,10 @@ class StudyModel(QueryModel, Protocol):
     @property
     def widths(self) -> dict[str, int]:
         """The number of `scores` and of `groups`."""
+
+    @property
+    def kernels(self) -> dict[str, Kernel]:
+        """One for each block of features."""
 
     def predict(self, items: Items, is_query: Array, members: Array) -> Predictive: ...
 

@@ -13,20 +13,21 @@ from rankrefine_jax._models.calibrated.inference import propagation
 from rankrefine_jax._models.calibrated.inference.fitting import Laplace, Mode
 from rankrefine_jax._models.calibrated.inference.objective import Data
 from rankrefine_jax._models.calibrated.inference.propagation import FactorGraph, Sites
-from rankrefine_jax._models.calibrated.inference.regression import Effect, matmul
+from rankrefine_jax._models.calibrated.inference.regression import Effect
 from rankrefine_jax._models.calibrated.model.covariates import Standards
 from rankrefine_jax._models.calibrated.model.items import (
     Residual,
     residual_of,
     unfitted_variances,
 )
+from rankrefine_jax._models.calibrated.model.kernel import Kernel
 from rankrefine_jax._models.calibrated.model.labels import References, references_of
 from rankrefine_jax._models.calibrated.model.priors import Parameters
 from rankrefine_jax._models.calibrated.model.tables import Items, Labels
 from rankrefine_jax._models.calibrated.model.terms import Design, design_of
 from rankrefine_jax._models.calibrated.model.warp import Scale, Warp
 from rankrefine_jax._models.calibrated.query import Comparisons, Query, query_maker
-from rankrefine_jax._numerics.normal import Normal
+from rankrefine_jax._numerics.normal import Normal, matmul
 
 _EXTRAPOLATED = 0.2  # the share of an item's error variance from which its status says so
 
@@ -60,6 +61,10 @@ class Model(NamedTuple):
     def widths(self) -> dict[str, int]:
         return {"scores": len(self.standards.centre) - 1, "groups": len(self.standards.levels)}
 
+    @property
+    def kernels(self) -> dict[str, Kernel]:
+        return {} if self.standards.basis is None else self.standards.basis.kernels
+
     def design(self, items: Items, is_query: Array, members: Array) -> Design:
         return design_of(self.terms, items, self.standards, is_query, members)
 
@@ -71,10 +76,7 @@ class Model(NamedTuple):
         )
         # The first column holds the means, and the others the loadings.
         table = jnp.column_stack([coefficients.mean, coefficients.root])
-        in_value, apart = (
-            matmul(design.columns, jnp.where(kind[:, None], table, 0))
-            for kind in (design.in_value, ~design.in_value)
-        )
+        in_value, apart = (matmul(design.columns, x) for x in design.by_column(table))
         signal, perception = in_value, residual.rho * in_value + apart
         fitted_var = jnp.zeros_like(design.levels, table.dtype)
         for g, effect in enumerate(self.random_effects):

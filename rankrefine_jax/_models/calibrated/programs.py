@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from threadpoolctl import threadpool_limits
 
 from rankrefine_jax._models.calibrated import blocks, solver
 from rankrefine_jax._models.calibrated.arguments import level_counts
-from rankrefine_jax._models.calibrated.arrangement import columns, layout, pairs
+from rankrefine_jax._models.calibrated.arrangement import basis, columns, layout, pairs
 from rankrefine_jax._models.calibrated.arrangement.layout import Layout
 from rankrefine_jax._models.calibrated.calibration import Calibration, Panel
 from rankrefine_jax._models.calibrated.fitted import Model
@@ -26,7 +27,7 @@ from rankrefine_jax._models.calibrated.inference.objective import Data
 from rankrefine_jax._models.calibrated.inference.propagation import Graph
 from rankrefine_jax._models.calibrated.model.covariates import Standards
 from rankrefine_jax._models.calibrated.model.tables import Items, Labels, Tables
-from rankrefine_jax._models.calibrated.model.terms import TERMS, Design, design_of
+from rankrefine_jax._models.calibrated.model.terms import Design, design_of, terms_for
 from rankrefine_jax._models.calibrated.result import Posterior
 from rankrefine_jax._models.calibrated.solver import Beliefs, Loadings
 from rankrefine_jax._numerics import compiling, traces
@@ -50,26 +51,47 @@ def fit(tables: Tables, bounds: Any, *, then_solve: bool = False) -> tuple[Calib
     tables, bounds = jax.tree.map(_constant, (tables, bounds))
     arranged, members = arrange(tables, bounds), members_of(tables)
     sample = tables.items, tables.labels, arranged.standards, members, arranged.sampled
+    # The fit needs no basis, and without it one program serves any number of features.
+    standards = arranged.standards
+    arranged = arranged._replace(standards=standards._replace(basis=None))
+
+    def whole(calibration: Calibration, steps: Array) -> tuple[Calibration, Array]:
+        kept = calibration.model.standards._replace(basis=standards.basis)
+        return calibration._replace(model=calibration.model._replace(standards=kept)), steps
+
     if is_traced((tables, bounds)):
-        return jax.jit(_fit)(jax.jit(sampled_design)(*sample), arranged)
+        return whole(*jax.jit(_fit)(jax.jit(sampled_design)(*sample), arranged))
 
     with compiling.Ahead() as ahead:
         design, make_design = ahead.compile(sampled_design, *sample)
         design = traces.as_returned(design)
-        (calibration, _), make_fit = ahead.compile(_fit, design, arranged)
-        fitted = ahead.submit(lambda: make_fit.result()(make_design.result()(*sample), arranged))
+        shapes, make_fit = ahead.compile(_fit, design, arranged)
+
+        def run() -> tuple[Calibration, Array]:
+            fit, design = make_fit.result(), make_design.result()(*sample)
+            with _one_blas_thread():
+                return jax.block_until_ready(fit(design, arranged))
+
+        fitted = ahead.submit(run)
         if then_solve:
             graph = blocks.resized(arranged.graph, len(tables.answers.left))
             graph = graph._replace(voices=arranged.graph.voices)
-            _compile_solver(ahead, calibration, tables, graph, members)
-        return fitted.result()
+            _compile_solver(ahead, whole(*shapes)[0], tables, graph, members)
+        return whole(*fitted.result())
 
 
 def arrange(tables: Tables, bounds: Any) -> Layout:
     is_fixed = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((tables, bounds)))
-    counts, dtype = level_counts(tables), tables.items.prediction.dtype
-    layout_of = functools.partial(layout.layout_of, level_counts=counts, fixed_shapes=is_fixed)
-    return on_host(layout_of, dtype, tables, bounds)
+    items, labels, dtype = tables.items, tables.labels, tables.items.prediction.dtype
+    sizes: dict[str, Any] = {"terms": terms_for(items), "level_counts": level_counts(tables)}
+    layout_of = functools.partial(layout.layout_of, **sizes, fixed_shapes=is_fixed)
+    arranged = on_host(layout_of, dtype, tables._replace(items=items._replace(features={})), bounds)
+    if not items.features:
+        return arranged
+    basis_of = functools.partial(basis.basis_of, room=basis.rank_for(len(labels.item)))
+    with _one_blas_thread():
+        found = on_host(basis_of, dtype, items.features, labels)
+    return arranged._replace(standards=arranged.standards._replace(basis=found))
 
 
 def graph_of(tables: Tables, panel: Panel) -> Graph:
@@ -84,7 +106,7 @@ def sampled_design(
     items: Items, labels: Labels, standards: Standards, members: Array, sampled: Array
 ) -> Design:
     is_query = solver.is_query(labels, len(items.prediction))
-    return design_of(TERMS, items, standards, is_query, members).of_rows(sampled)
+    return design_of(terms_for(items), items, standards, is_query, members).of_rows(sampled)
 
 
 def data_of(design: Design, arranged: Layout) -> Data:
@@ -160,6 +182,11 @@ def _statuses(of_fit: Any, tables: Tables, has_converged: Any, xp: Any) -> tuple
     status = xp.where(tables.is_valid, status, Status.INVALID_INPUT.value).astype(np.int32)
     own = xp.where(tables.is_sound, Status.OK.value, Status.INVALID_INPUT.value)
     return status, xp.where(status >= Status.INVALID_INPUT.value, status, own).astype(np.int32)
+
+
+def _one_blas_thread() -> threadpool_limits:
+    """On matrices this small more threads only spin, which on a busy machine costs dearly."""
+    return threadpool_limits(1, user_api="blas")
 
 
 def _constant(array: Any) -> Any:

@@ -78,7 +78,7 @@ class Query(NamedTuple):
     ) -> "Query":
         scores = jnp.full((1, model.widths["scores"]), jnp.nan, comparisons.prediction.dtype)
         groups = jnp.full((1, model.widths["groups"]), -1, jnp.int32)
-        item = Items(comparisons.prediction[None], comparisons.std[None], scores, groups)
+        item = Items(comparisons.prediction[None], comparisons.std[None], scores, groups, {})
         predictive = model.predict(item, jnp.ones(1, bool), groups[:, :1])
         return cls(
             parameters=model.parameters,

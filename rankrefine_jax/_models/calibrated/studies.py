@@ -52,6 +52,7 @@ def infer(
     weights: ArrayLike | None = None,
     censored: ArrayLike | None = None,
     bounds: Bounds | None = None,
+    features: ArrayLike | None = None,
 ) -> Inference:
     """Every item's posterior, from all the values, predictions, scores and answers of a study.
 
@@ -76,11 +77,13 @@ def infer(
         groups: integers, `(items,)` or `(items, groupings)`; a negative one for no group. Beside
             the largest grouping, up to 2,048 groups may have references.
         judges: an integer from 0 for who gave each answer. A negative one is the typical judge.
-        calibration: an earlier fit, in place of a new one. The columns of `scores` and `groups`,
-            and the numbers of the groups and the judges, must mean what they meant to it.
+        calibration: an earlier fit, in place of a new one. The columns of `scores`, `groups` and
+            `features`, and the numbers of the groups and the judges, must mean what they did.
         weights: how many times each comparison counts.
         censored: -1 where the value is only an upper limit, 1 where a lower limit, or else 0.
         bounds: `(low, high)`, which no value passes. Either may be `None`.
+        features: `(items, d)`, such as descriptors or an embedding, of any scale. NaN is a gap.
+            Labels and answers then spread to similar items, through a Gaussian process.
 
     Returns:
         An `Inference`. An item whose own inputs are out of range gets `Status.INVALID_INPUT` and
@@ -103,6 +106,7 @@ def infer(
         scores=scores,
         groups=groups,
         censored=censored,
+        features=features,
     )
     answers = checked(outcomes=outcomes, left=left, right=right, weights=weights, judges=judges)
     dtype = shapes.float_dtype(items, answers)
@@ -214,7 +218,13 @@ def study_tables(
         items = {name: np.full((len(items["values"]), width), gap)} | items
         if (given := (*np.shape(items[name]), 1, 1)[1]) != width:
             raise ValueError(f"{name} has {given} columns, and calibration was fitted on {width}.")
-    return tables_of(items, answers, dtype)
+    tables = tables_of(items, answers, dtype)
+    widths = {name: x.shape[1] for name, x in tables.items.features.items()}
+    fitted = {name: len(x.centre) for name, x in calibration.model.kernels.items()}
+    if widths and widths != fitted:
+        own, theirs = sum(widths.values()), sum(fitted.values())
+        raise ValueError(f"features has {own} columns, and calibration was fitted on {theirs}.")
+    return tables
 
 
 def as_bounds(bounds: Bounds | None) -> Any:

@@ -19,7 +19,6 @@ from rankrefine_jax._models.calibrated.arguments import checked
 from rankrefine_jax._models.calibrated.arrangement.layout import Layout
 from rankrefine_jax._models.calibrated.calibration import Calibration, in_dtype
 from rankrefine_jax._models.calibrated.inference.propagation import Graph
-from rankrefine_jax._models.calibrated.inference.regression import matmul
 from rankrefine_jax._models.calibrated.model.items import Joint, Noise, residual_of
 from rankrefine_jax._models.calibrated.model.judges import curves, pair_variance
 from rankrefine_jax._models.calibrated.model.labels import References, references_of
@@ -33,7 +32,7 @@ from rankrefine_jax._models.calibrated.result import read
 from rankrefine_jax._models.calibrated.solver import ItemFactors
 from rankrefine_jax._models.calibrated.studies import Bounds, as_bounds, study_tables
 from rankrefine_jax._numerics import shapes
-from rankrefine_jax._numerics.normal import Normal
+from rankrefine_jax._numerics.normal import Normal, matmul
 
 # NumPyro first runs a model one operation at a time, so whatever is long here is under `jit`.
 
@@ -53,6 +52,7 @@ def study_model(
     weights: ArrayLike | None = None,
     censored: ArrayLike | None = None,
     bounds: Bounds | None = None,
+    features: ArrayLike | None = None,
     name: str = "y",
 ) -> Array:
     """The model of `infer`, as a NumPyro model. It returns the values, which are the site `name`.
@@ -71,6 +71,7 @@ def study_model(
         scores=scores,
         groups=groups,
         censored=censored,
+        features=features,
     )
     answers = checked(outcomes=outcomes, left=left, right=right, weights=weights, judges=judges)
     tables, n = study_tables(items, answers, calibration), len(items["values"])
@@ -210,10 +211,7 @@ def _given_effects(
 ) -> ItemFactors:
     warp, coefficients = Warp.of(arranged.scale, p), design.spreads(p) * coefficients
     residual = residual_of(design, arranged.standards, warp, p)
-    signal, apart = (
-        matmul(design.columns, jnp.where(kind, coefficients, 0))
-        for kind in (design.in_value, ~design.in_value)
-    )
+    signal, apart = (matmul(design.columns, x) for x in design.by_column(coefficients))
     perception, none = residual.rho * signal + apart, jnp.zeros_like(signal)
     for g, effect in enumerate(effects):
         signal += jnp.exp(p["log_group_spread"][g]) * jnp.pad(effect, (0, 1))[design.levels[:, g]]

@@ -19,17 +19,19 @@ class Contributions(NamedTuple):
     start: np.ndarray  # the median of a query of which nothing is known
     prediction: np.ndarray
     scores: dict[str, np.ndarray]
+    features: np.ndarray
     groups: np.ndarray
     comparisons: np.ndarray
 
 
 def contributions(solution: SolvedStudy, queries: np.ndarray) -> Contributions:
-    """The prediction is shown first, then the scores, the groups and the comparisons.
+    """The prediction is shown first, then the scores and features, the groups and the answers.
 
     Of scores that agree, the first would take all the credit. So each gets its mean step over
     several orders, which estimates its Shapley value.
     """
-    study, count = solution.study, len(solution.study.scores)
+    study = solution.study
+    count = len(study.scores) + bool(study.features)  # The features take turns as one more score.
     turns = _turns(count, len(queries))
     # Stage 0 shows nothing, stage 1 the prediction, and each later one a further score.
     turns_of_all = np.column_stack([np.zeros(len(turns), int), turns + 1])
@@ -45,8 +47,11 @@ def contributions(solution: SolvedStudy, queries: np.ndarray) -> Contributions:
         grouped = refined
     else:
         grouped = _in_groups(solution, queries) if study.groups else scored
-    scores = dict(zip(study.scores, steps[:, 1:].T, strict=True))
-    return Contributions(stages[:, 0, 0], steps[:, 0], scores, grouped - scored, refined - grouped)
+    scores = dict(zip(study.scores, steps[:, 1:].T, strict=False))
+    features = steps[:, 1 + len(scores) :].sum(axis=1)
+    return Contributions(
+        stages[:, 0, 0], steps[:, 0], scores, features, grouped - scored, refined - grouped
+    )
 
 
 def _turns(scores: int, queries: int) -> np.ndarray:
@@ -74,7 +79,7 @@ def _in_groups(solution: SolvedStudy, queries: np.ndarray) -> np.ndarray:
     if first := study.groups.get(next(iter(solution.fit.groups))):
         is_fellow = np.isin(first.codes, first.codes[queries]) & (first.codes >= 0)
         items = np.union1d(items, np.flatnonzero(is_fellow))
-    copies = _copies(study, items, np.full((len(items), len(study.scores) + 1), True))
+    copies = _copies(study, items, np.full((len(items), len(study.scores) + 2), True))
     return solve(solution.fit, copies).quantiles(_MEDIAN)[np.searchsorted(items, queries), 0]
 
 
@@ -87,7 +92,7 @@ def _shape(study: Study) -> tuple[int, int]:
 
 
 def _copies(study: Study, items: np.ndarray, is_shown: np.ndarray) -> Study:
-    """These items as uncompared queries, with the prediction and the scores that are shown.
+    """These items as uncompared queries, with the prediction, scores and features that are shown.
 
     Blank queries, a reference if there is one, and answers of no weight fill up its `_shape`.
     """
@@ -98,9 +103,14 @@ def _copies(study: Study, items: np.ndarray, is_shown: np.ndarray) -> Study:
     def column(numbers: np.ndarray, is_kept: np.ndarray | bool, gap: float = np.nan) -> np.ndarray:
         return np.append(np.where(is_kept, numbers[items], gap), np.full(blanks, gap))
 
+    def block(rows: np.ndarray) -> np.ndarray:
+        gap = False if rows.dtype == bool else np.nan
+        shown = np.where(is_shown[:, -1:], rows[items], gap)
+        return np.pad(shown, ((0, blanks), (0, 0)), constant_values=gap)
+
     prediction = study.of_items(study.prediction, study.reference_prediction)
     std = study.of_items(study.std, study.reference_std)
-    scores = zip(study.scores.items(), is_shown[:, 1:].T, strict=True)
+    scores = zip(study.scores.items(), is_shown[:, 1:].T, strict=False)
     return Study(
         prediction=column(prediction, is_shown[:, 0])[queries],
         std=column(std, is_shown[:, 0])[queries],
@@ -108,6 +118,7 @@ def _copies(study: Study, items: np.ndarray, is_shown: np.ndarray) -> Study:
         judges=study.judges,
         others=Links.of(np.zeros(answers), 1, 0.5, weight=0),
         scores={name: column(numbers, is_kept) for (name, numbers), is_kept in scores},
+        features={name: block(rows) for name, rows in study.features.items()},
         groups={
             name: Grouping(column(codes, True, -1), names)
             for name, (codes, names) in study.groups.items()

@@ -8,7 +8,7 @@ import numpy as np
 
 from rankrefine_jax._data.messages import InputError
 from rankrefine_jax._data.rankings import implied_pairs
-from rankrefine_jax._data.study import Grouping, Study
+from rankrefine_jax._data.study import Content, Grouping, Study
 from rankrefine_jax._models.calibrated import programs
 from rankrefine_jax._models.calibrated.arguments import MAX_GROUPINGS, MAX_SCORES, level_counts
 from rankrefine_jax._models.calibrated.arrangement import sample
@@ -16,6 +16,8 @@ from rankrefine_jax._models.calibrated.calibration import Calibration
 from rankrefine_jax._models.calibrated.model.tables import Tables
 from rankrefine_jax._models.calibrated.studies import as_bounds, study_tables
 from rankrefine_jax._numerics.status import Status
+
+_ENOUGH_FOR_UNITS = 4096  # items
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Fit:
     scores: dict[str, Units] = field(default_factory=dict)
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # those with references
     knows_label_error: bool = False  # it was fitted on repeats; if not, a batch's own must show it
+    content: Content = field(default_factory=Content)
+    features: tuple[Units, ...] = ()  # of each number in the block of that name
 
     # If the model takes only one query and its references at a time, what to call it in an error.
     limitation: ClassVar[str | None] = None
@@ -69,7 +73,7 @@ class Fit:
     def tables(self, study: Study) -> Tables:
         """The study as the model takes it."""
         links, scaled = study.links, self.labels.scaled
-        items = {
+        items: dict[str, Any] = {
             "values": scaled(study.of_items(None, study.reference_value)),
             "censored": np.nan_to_num(study.of_items(None, study.reference_censored)),
             "prediction": scaled(study.of_items(study.prediction, study.reference_prediction)),
@@ -84,6 +88,7 @@ class Fit:
             items["groups"] = np.column_stack(
                 [_codes(study.groups.get(name, nowhere), x) for name, x in self.groups.items()]
             )
+        items["features"] = self._blocks(study)
         answers = {"left": links.left, "right": links.right, "weights": links.weight}
         answers |= {"outcomes": links.outcome, "judges": self.judge_codes(study)[links.judge]}
         tables = study_tables(items, answers, self.calibration)
@@ -97,6 +102,19 @@ class Fit:
             size=sample.room_for(labels=len(rows)),
         )
         return tables._replace(labels=labels)
+
+    def _blocks(self, study: Study) -> dict[str, np.ndarray]:
+        """The study's features, with gaps for the calibration's blocks that it lacks."""
+        blocks, n = dict(study.features), study.n_queries + study.n_references
+        if "features" in blocks:
+            origins, units = np.array([(x.origin, x.unit) for x in self.features]).T
+            blocks["features"] = np.clip((blocks["features"] - origins) / units, -1e30, 1e30)
+        for name, kernel in (
+            self.calibration.model.kernels.items() if blocks and self.calibration else ()
+        ):
+            is_bits, shape = kernel.landmarks.dtype == bool, (n, len(kernel.centre))
+            blocks.setdefault(name, np.broadcast_to(False if is_bits else np.nan, shape))
+        return blocks
 
 
 def blank_fit(study: Study) -> Fit:
@@ -123,6 +141,11 @@ def blank_fit(study: Study) -> Fit:
         # The model takes the scores' means in the first grouping, which is best the finest.
         dict(sorted(measured.items(), key=lambda entry: (-len(entry[1]), entry[0]))),
         bool(study.measurements and np.isnan(study.measurements.std).any()),
+        study.content,
+        tuple(
+            Units.of(x[:: 1 + len(x) // _ENOUGH_FOR_UNITS])
+            for x in study.features.get("features", np.zeros((0, 0))).T
+        ),
     )
 
 

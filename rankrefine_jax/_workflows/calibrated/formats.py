@@ -4,16 +4,21 @@ Terms and parameters are stored by name. A fit uses the terms that its file name
 release can add terms and still read it.
 """
 
+import base64
+import math
+import zlib
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from rankrefine_jax._data.study import Content
 from rankrefine_jax._models.calibrated.calibration import Calibration, Panel
 from rankrefine_jax._models.calibrated.fitted import Model
 from rankrefine_jax._models.calibrated.inference.regression import Effect
 from rankrefine_jax._models.calibrated.model.covariates import Standards
+from rankrefine_jax._models.calibrated.model.kernel import Basis, Kernel
 from rankrefine_jax._models.calibrated.model.terms import TERMS
 from rankrefine_jax._models.calibrated.model.warp import Scale
 from rankrefine_jax._models.calibrated.posteriors import posterior
@@ -22,12 +27,14 @@ from rankrefine_jax._workflows.calibrated.fit import Fit, Units
 
 VERSION = 3
 _TYPES = ("bool", "int32", "float32", "float64")
+_MOST_PACKED = 2**24  # numbers in one array
 
 
 def to_plain(fit: Fit) -> dict[str, Any]:
     model = fit.calibration.model
     standards = model.standards._asdict()
     groupings = zip(standards.pop("levels"), model.random_effects, strict=True)
+    basis = standards.pop("basis")
     tables = {
         "scale": model.scale._asdict(),
         "standards": standards,
@@ -37,7 +44,14 @@ def to_plain(fit: Fit) -> dict[str, Any]:
         "random_effects": [{"levels": levels, **x._asdict()} for levels, x in groupings],
         "reference_line": model.reference_line,
     }
-    return plain_fit(fit, VERSION, tables) | {"knows_label_error": fit.knows_label_error}
+    plain = plain_fit(fit, VERSION, tables)
+    plain["knows_label_error"] = fit.knows_label_error
+    if basis is not None:
+        kernels = {name: kernel._asdict() for name, kernel in basis.kernels.items()}
+        plain["model"]["basis"] = jax.tree.map(_packed, basis._asdict() | {"kernels": kernels})
+        plain["content"] = fit.content._asdict()
+        plain["features"] = [{"origin": x.origin, "unit": x.unit} for x in fit.features]
+    return plain
 
 
 def read(content: dict[str, Any]) -> Fit:
@@ -48,14 +62,33 @@ def read(content: dict[str, Any]) -> Fit:
     levels = tuple(grouping.pop("levels") for grouping in groupings)
     model = Model(
         scale=Scale(**read_arrays(plain["scale"])),
-        standards=Standards(**read_arrays(plain["standards"]), levels=levels),
+        standards=Standards(
+            **read_arrays(plain["standards"]), levels=levels, basis=_read_basis(plain)
+        ),
         parameters=read_arrays(plain["parameters"]),
         parameter_root=read_arrays(plain["parameter_root"]),
         terms={name: Effect(**read_arrays(x)) for name, x in plain["terms"].items()},
         random_effects=tuple(Effect(**grouping) for grouping in groupings),
         reference_line=read_array(plain["reference_line"]),
     )
-    return replace(read_fit(content, model), knows_label_error=bool(content["knows_label_error"]))
+    fit = replace(read_fit(content, model), knows_label_error=bool(content["knows_label_error"]))
+    if model.kernels:
+        named = Content(**content["content"] | {"features": tuple(content["content"]["features"])})
+        fit = replace(fit, content=named, features=tuple(map(read_units, content["features"])))
+    return fit
+
+
+def _read_basis(plain: dict[str, Any]) -> Basis | None:
+    if "basis" not in plain:
+        return None
+    arrays = jax.tree.map(_unpacked, plain["basis"], is_leaf=lambda x: "bytes" in x)
+    kernels = {name: Kernel(**x) for name, x in arrays["kernels"].items()}
+    basis = Basis(
+        kernels, read_finite(arrays["projection"]).astype(arrays["mean"].dtype), arrays["mean"]
+    )
+    landmarks = {name: kernel.landmarks for name, kernel in kernels.items()}
+    jax.eval_shape(lambda x: x.columns(landmarks, 0), basis)  # Tables that do not fit raise.
+    return basis
 
 
 def plain_fit(fit: Fit, version: int, tables: dict[str, Any]) -> dict[str, Any]:
@@ -123,3 +156,24 @@ def _plain_array(value: Any) -> dict[str, Any]:
     array = np.asarray(value)
     values = [str(x) if abs(x) == np.inf else x for x in array.reshape(-1).tolist()]
     return {"type": array.dtype.name, "shape": array.shape, "values": values}
+
+
+def _packed(value: Any) -> dict[str, Any]:
+    """For a large array: little-endian bytes, compressed by zlib, in Base64."""
+    array = np.asarray(value)
+    packed = zlib.compress(array.astype(array.dtype.newbyteorder("<")).tobytes())
+    return {
+        "type": array.dtype.name,
+        "shape": array.shape,
+        "bytes": base64.b64encode(packed).decode(),
+    }
+
+
+def _unpacked(plain: dict[str, Any]) -> np.ndarray:
+    if plain["type"] not in _TYPES or not 0 < (size := math.prod(plain["shape"])) <= _MOST_PACKED:
+        raise ValueError("a number is missing or out of range")
+    dtype = np.dtype(plain["type"]).newbyteorder("<")
+    raw = zlib.decompressobj().decompress(
+        base64.b64decode(plain["bytes"]), size * dtype.itemsize + 1
+    )
+    return np.frombuffer(raw, dtype).reshape(plain["shape"]).astype(plain["type"])

@@ -3,13 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import jax
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from rankrefine_jax._data.study import Study, subset
+from rankrefine_jax._models.calibrated.model.kernel import Basis
 from rankrefine_jax._workflows.calibrated.trials import Trial
 
 _FOLDS = 5
 FEWEST_REFERENCES = 10
+_TWIN = 0.1  # of the squared distance from the usual query to its nearest reference
+_basis_columns = jax.jit(Basis.columns, static_argnums=2)
 
 
 def new_groups(study: Study) -> np.ndarray | None:
@@ -23,9 +28,40 @@ def new_groups(study: Study) -> np.ndarray | None:
     return None
 
 
-def fold_rows(study: Study) -> Iterator[np.ndarray]:
-    """A fifth of the references at a time."""
-    groups = new_groups(study)
+def together(trial: Trial) -> np.ndarray | None:
+    """A number for each reference, if those that share one must be held out together."""
+    groups = new_groups(trial.study)
+    return _families(trial) if groups is None else groups
+
+
+def _families(trial: Trial) -> np.ndarray | None:
+    """Of references whose features are far nearer each other than the queries' are to theirs.
+
+    Such a duplicate would give away the value of a reference that is held out alone.
+    """
+    study, basis = trial.study, trial.solution.fit.calibration.model.standards.basis
+    if basis is None:
+        return None
+    from sklearn.neighbors import NearestNeighbors
+
+    items, n = trial.tables.items, study.n_queries
+    columns, outside = map(np.asarray, _basis_columns(basis, items.features, len(items.std)))
+    rows = np.flatnonzero(columns[: n + study.n_references].any(axis=1))
+    queries, references = rows[rows < n], rows[rows >= n]
+    if not len(references):
+        return None
+    search, usual = NearestNeighbors().fit(columns[references].astype(float)), 0.0
+    if len(queries):
+        usual = np.median(search.kneighbors(columns[queries], 1)[0][:, 0] ** 2 + outside[queries])
+    near = search.radius_neighbors_graph(radius=np.sqrt(_TWIN * usual + 1e-6))
+    families = -1 - np.arange(study.n_references)
+    families[references - n] = connected_components(near)[1]
+    return families if 1 < len(np.unique(families)) < len(families) else None
+
+
+def fold_rows(study: Study, groups: np.ndarray | None = None) -> Iterator[np.ndarray]:
+    """A fifth of the references at a time. Those of one of the `groups` stay together."""
+    groups = new_groups(study) if groups is None else groups
     if groups is not None:
         from sklearn.model_selection import GroupKFold
 
@@ -36,13 +72,15 @@ def fold_rows(study: Study) -> Iterator[np.ndarray]:
         yield from map(np.sort, np.array_split(shuffled, _FOLDS))
 
 
-def quantiles(trial: Trial, levels: np.ndarray, hears: np.ndarray) -> np.ndarray:
+def quantiles(
+    trial: Trial, levels: np.ndarray, hears: np.ndarray, groups: np.ndarray | None
+) -> np.ndarray:
     """Each reference's, left out by itself, or with its whole group in a new fit."""
     study = trial.study
-    if new_groups(study) is None:
+    if groups is None:
         return trial.left_out(levels, hears)
     found, ends = np.empty((study.n_references, len(levels))), _ends(study)
-    for rows in fold_rows(study):
+    for rows in fold_rows(study, groups):
         held = study.n_queries + rows
         fold = trial.without(values=held, answers=(np.isin(ends, held) & ~hears).any(axis=0))
         found[rows] = fold.solution.quantiles(levels)[held]

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from rankrefine_jax._data.messages import listed
 from rankrefine_jax._data.progress import report_progress
 from rankrefine_jax._data.study import Study
+from rankrefine_jax._models.calibrated.model.kernel import is_described
 from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows.calibrated import forecast, held_out
 from rankrefine_jax._workflows.calibrated.accuracy import accuracy_by_judge, judge_accuracy
@@ -37,24 +39,28 @@ def assess(solution: SolvedStudy, level: float) -> Assessment:
     is_sound[: len(solution.std)] &= solution.posterior.status != Status.OUTLYING_LABEL
     is_sound = is_sound[full.n_queries + rows]
     truth, has_predictions = study.reference_value[is_sound], study.reference_prediction is not None
-    evidence = " and ".join(
-        ["comparisons"] * bool(len(full.links)) + ["scores"] * bool(full.scores)
-    )
-    by_group, verdict = held_out.new_groups(study) is not None, _verdict({}, False, evidence)
+    kinds = {"comparisons": len(full.links), "scores": full.scores, "features": full.features}
+    evidence = listed([kind for kind, given in kinds.items() if given])
+    groups, verdict = held_out.new_groups(study), _verdict({}, False, evidence)
     report = Report(
-        *judge_accuracy(full), {}, level, by_group, *verdict, sources=_sources(full, {})
+        *judge_accuracy(full), {}, level, groups is not None, *verdict, sources=_sources(full, {})
     )
     if study.n_references < FEWEST_REFERENCES or len(truth) < 2:
         return Assessment(report, None)
 
     trial, levels = Trial.of(study), np.array([0.5, (1 - level) / 2, (1 + level) / 2])
     hears = held_out.as_queries_hear(study, held_out.usual_opponents(full))
+    groups = held_out.together(trial)
+
+    def held(trial: Trial) -> np.ndarray:
+        return held_out.quantiles(trial, levels, hears, groups)[is_sound]
+
     # The mean of noisy labels strays from the value, so an interval for it must be wider.
     noise = study.measurements.std_of_means[is_sound] if study.measurements else 0 * truth
     results = {"regressor": _as_given(study, is_sound, levels, noise)} if has_predictions else {}
     for done, (name, poorer) in enumerate(_rows(trial)):
         report_progress(done, 5)
-        results[name] = _widened(held_out.quantiles(poorer, levels, hears)[is_sound], levels, noise)
+        results[name] = _widened(held(poorer), levels, noise)
     *_, best = results
     errors = {name: np.abs(x[:, 0] - truth) for name, x in results.items()}
     scores = {name: _scores(x, truth) for name, x in results.items()}
@@ -66,9 +72,14 @@ def assess(solution: SolvedStudy, level: float) -> Assessment:
 
     report_progress(3, 5)
     adds = _what_each_adds(trial, lambda x: np.abs(x.left_out(_MEDIAN, hears)[is_sound, 0] - truth))
+    if study.features:
+        blind = np.abs(held(trial.without(features=True))[:, 0] - truth)
+        adds["features", _features_name(study)] = gain_of(blind, errors[best])[0]
     report_progress(4, 5)
     helps, sentence = _verdict(errors, has_predictions, evidence)
-    report = replace(report, held_out=scores, helps=helps, verdict=sentence)
+    report = replace(
+        report, held_out=scores, by_group=groups is not None, helps=helps, verdict=sentence
+    )
     report = replace(report, sources=_sources(full, adds), forecasts=tuple(_forecasts(trial, full)))
     quantiles = np.full((full.n_references, len(levels)), np.nan)
     quantiles[rows[is_sound]] = results[best]
@@ -78,10 +89,11 @@ def assess(solution: SolvedStudy, level: float) -> Assessment:
 def _rows(trial: Trial) -> Iterator[tuple[str, Trial]]:
     """The rows that need a fit, with the whole study last."""
     study, links = trial.study, trial.study.links
-    if not (study.scores or (np.maximum(links.left, links.right) >= study.n_queries).any()):
+    is_compared = (np.maximum(links.left, links.right) >= study.n_queries).any()
+    if not (study.scores or study.features or is_compared):
         yield "recalibrated", trial
         return
-    yield "recalibrated", trial.without(answers=..., scores=slice(None))
+    yield "recalibrated", trial.without(answers=..., scores=slice(None), features=True)
     has_regressor = np.isfinite(trial.tables.items.prediction).any()
     yield "judge", trial.without(regressor=True) if has_regressor else trial
     if study.reference_prediction is not None:
@@ -102,7 +114,10 @@ def _what_each_adds(
 
 
 def _sources(study: Study, adds: dict[tuple[str, str], float]) -> tuple[Source, ...]:
-    found = []
+    found: list[tuple[str, str, int, float | None]] = []
+    if study.features:
+        count = int(is_described(study.features).sum())
+        found.append(("features", _features_name(study), count, None))
     for name, column in study.scores.items():
         own = column[study.n_queries :]
         has = np.isfinite(own)
@@ -114,6 +129,11 @@ def _sources(study: Study, adds: dict[tuple[str, str], float]) -> tuple[Source, 
         right = None if np.isnan(accuracy[i]) else float(accuracy[i])
         found.append(("judge", study.judges[i], int(counts[i]), right))
     return tuple(Source(*row, adds.get(row[:2])) for row in found)
+
+
+def _features_name(study: Study) -> str:
+    first, *others = study.content.columns
+    return first + (f" and {len(others):,} more" if others else "")
 
 
 def _forecasts(trial: Trial, full: Study) -> Iterator[Forecast]:

@@ -146,10 +146,12 @@ class SolvedStudy:
         ]
 
     def without_regressor(self, query: int) -> "SolvedStudy":
-        """As if one query had no prediction and no scores."""
+        """As if one query had no prediction, no scores and no features."""
         tables = self.fit.tables(self.study)
         for column in (tables.items.prediction, tables.items.std, tables.items.scores):
             column[query] = np.nan
+        for block in tables.items.features.values():
+            block[query] = False if block.dtype == bool else np.nan
         return solve(self.fit, self.study, tables)
 
     def check(self, key: jax.Array, queries: np.ndarray, settings: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -53,6 +54,10 @@ class TableCalibration:
             [(x.origin, x.unit) for x in (fit.labels, *fit.scores.values())]
         ).T
         model = fit.calibration.model.in_units(origins, units)
+        if fit.features:
+            origins, units = np.array([(x.origin, x.unit) for x in fit.features]).T
+            basis = model.standards.basis.in_units(origins, units)
+            model = model._replace(standards=model.standards._replace(basis=basis))
         return jax.tree.map(jax.numpy.asarray, fit.calibration._replace(model=model))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -93,7 +98,14 @@ class TableCalibration:
             raise InputError(f"{path} cannot be read: {error.strerror}.") from None
         except KeyError as error:
             raise InputError(f"{path} lacks the entry {error}. {remedy}") from None
-        except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
+        except (
+            ValueError,
+            TypeError,
+            AttributeError,
+            IndexError,
+            RecursionError,
+            zlib.error,
+        ) as error:
             raise InputError(f"{path} is damaged: {error}. {remedy}") from None
 
 

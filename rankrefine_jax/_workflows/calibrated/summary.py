@@ -18,9 +18,9 @@ class Scores(NamedTuple):
 
 
 class Source(NamedTuple):
-    """One judge or one score."""
+    """One judge, one score, or all the features."""
 
-    kind: str  # "judge" or "score"
+    kind: str  # "judge", "score" or "features"
     name: str
     count: int  # type: ignore[assignment]  # its answers, or the items that have it
     agreement: float | None  # a judge's accuracy, or a score's rank correlation, on the references
@@ -37,12 +37,13 @@ class Report:
         held_out: `error`, `spearman` and `coverage` for `"regressor"`, `"recalibrated"`, `"judge"`
             and `"both"`, as far as the references can measure each. The error is the mean absolute.
         level: the probability of the intervals whose coverage is given.
-        by_group: whether whole groups were held out.
-        helps: whether the comparisons and scores clearly lower the error; None if that is unknown.
+        by_group: whether whole groups, or references with their duplicates, were held out.
+        helps: whether the comparisons, scores and features clearly lower the error, or None.
         verdict: the same, as a sentence.
         gain: the share by which the result's held-out error is below the regressor's, or None.
         gain_interval: its 90% interval.
-        sources: `kind`, `name`, `count`, `agreement` and `adds`, for each score and judge.
+        sources: `kind`, `name`, `count`, `agreement` and `adds`, for the features, each score and
+            each judge.
         forecasts: `kind`, `count` and `gain`, for more labels and for more comparisons.
     """
 

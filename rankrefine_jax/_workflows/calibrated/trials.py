@@ -36,6 +36,7 @@ class Trial:
         answers: Any = None,
         scores: Any = None,
         regressor: bool = False,
+        features: bool = False,
     ) -> Self:
         """`values` indexes the items, `answers` the study's links, and `scores` their columns."""
         tables = jax.tree.map(np.array, self.tables)
@@ -48,6 +49,8 @@ class Trial:
             items.scores[:, scores] = np.nan
         if regressor:
             items.prediction[:] = items.std[:] = np.nan
+        if features:
+            tables = tables._replace(items=items._replace(features={}))
         return replace(self, tables=tables)
 
     def under_the_same_fit(self) -> Self:

@@ -121,6 +121,8 @@ def _parts(study: Study, moved: Contributions, row: int, query: int, answers: in
         together = counted(len(rest), "other score"), "", sum(part[2] for part in rest)
         scores[_MOST_SCORES - 1 :] = [together]
     parts += scores
+    if study.features:
+        parts.append(("Similar items", "", moved.features[row]))
     if study.groups:
         names = [x.names[x.codes[query]] for x in study.groups.values() if x.codes[query] >= 0]
         parts.append((", ".join(study.groups), ", ".join(filter(None, names)), moved.groups[row]))

@@ -73,6 +73,7 @@ def content_of(
         "n_comparisons": len(study.links),
         "judges": [study.judges[code] for code in np.unique(study.links.judge)],
         "scores": list(study.scores),
+        "content": study.content.columns,
         "verdict": verdict_on(checks, is_reused=request.is_reused),
         "means": means_of(solution, by, options) if by else None,
         "picks": picks_of(inputs, solution, options, request.description) if has_picks else None,

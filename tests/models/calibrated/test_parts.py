@@ -27,7 +27,7 @@ OPEN = np.array([-np.inf, np.inf])
 
 def scale(values, prediction=np.nan):
     rows, none = np.arange(len(values)), np.zeros(len(values))
-    items = Items(prediction + none, np.nan + none, None, None)
+    items = Items(prediction + none, np.nan + none, None, None, {})
     return scale_of(items, Labels(rows, rows, np.asarray(values, float), none, none), OPEN)
 
 
@@ -36,7 +36,9 @@ def scale(values, prediction=np.nan):
 @given(SEEDS)
 def test_the_regression_matches_one_dense_normal(counts, seed):
     rng, n, known = np.random.default_rng(seed), 8, np.array([5, 0, 1, 2, 7, 3])
-    columns, in_value = rng.normal(size=(n, 3)), np.array([True, True, False])
+    # The perception's term shares a column with the value's.
+    distinct, column, in_value = rng.normal(size=(n, 2)), np.array([0, 1, 1]), np.arange(3) < 2
+    columns = distinct[:, column]
     # A level past the end is no group.
     levels = rng.integers(0, np.array(counts, int) + 1, (n, len(counts)))
     (offset, in_signal, in_perception), rho = rng.normal(size=(3, n)), rng.uniform(-1, 1)
@@ -44,7 +46,9 @@ def test_the_regression_matches_one_dense_normal(counts, seed):
     p = {"log_a_spread": rng.normal(), "log_b_spread": rng.normal(), "log_relevance": np.zeros(1)}
     p["log_group_spread"] = rng.normal(0, 0.5, len(counts))
     terms = {"a": np.arange(2), "b": np.array([2])}
-    design = Design(None, None, columns, None, None, levels, in_value, np.full(3, -1), terms)
+    design = Design(
+        None, None, distinct, None, None, levels, column, in_value, np.full(3, -1), terms
+    )
     residual = Residual(offset, rho, in_signal, in_perception, None, None)
     references = References(known, np.ones(len(known), bool), *[None] * 8)
     sites = map(Site, *(np.split(x, [len(known)]) for x in (precision, precision * location)))

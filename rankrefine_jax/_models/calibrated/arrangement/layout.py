@@ -34,7 +34,12 @@ class Layout(NamedTuple):
 
 
 def layout_of(
-    tables: Tables, bounds: np.ndarray, *, level_counts: tuple[int, ...], fixed_shapes: bool
+    tables: Tables,
+    bounds: np.ndarray,
+    *,
+    terms: tuple[str, ...],
+    level_counts: tuple[int, ...],
+    fixed_shapes: bool,
 ) -> Layout:
     """With `fixed_shapes` there is room for any data of these shapes, and not just for these."""
     items, labels, answers = tables.items, tables.labels, tables.answers
@@ -59,7 +64,7 @@ def layout_of(
     has_data = np.isfinite(items.prediction) | np.isfinite(items.scores).any(axis=1)
     sampled, among = sample.sample_of(is_reference, has_data, answers, fixed_shapes=fixed_shapes)
     findings, directions = findings_of(values[sampled], items.prediction[sampled], among, panel)
-    of_terms = {spread_name(name): term.log_spread for name, term in TERMS.items()}
+    of_terms = {spread_name(name): TERMS[name].log_spread for name in terms}
     widths = {"scores": items.scores.shape[1], "groupings": items.groups.shape[1]}
     prior = joint_prior(of_terms, judges=judges, **widths)
     scale, graph = scale_of(items, labels, bounds), pairs.graph_of(among, panel)

@@ -12,10 +12,11 @@ from jaxtyping import Float
 
 from rankrefine_jax._models.calibrated.inference.objective import Data, Evaluation, log_evidence
 from rankrefine_jax._models.calibrated.inference.propagation import Sites
-from rankrefine_jax._models.calibrated.inference.regression import Effect, Regression, matmul
+from rankrefine_jax._models.calibrated.inference.regression import Effect, Regression
 from rankrefine_jax._models.calibrated.model import priors
 from rankrefine_jax._models.calibrated.model.priors import Parameters, Prior
 from rankrefine_jax._models.calibrated.model.terms import spread_name
+from rankrefine_jax._numerics.normal import matmul
 
 MAX_STEPS = 1000
 # The fit stops when the objective's mean over a round of steps has changed by less than this.

@@ -18,10 +18,7 @@ from rankrefine_jax._models.calibrated.model.items import Joint, Residual
 from rankrefine_jax._models.calibrated.model.labels import References
 from rankrefine_jax._models.calibrated.model.priors import Parameters
 from rankrefine_jax._models.calibrated.model.terms import Design
-from rankrefine_jax._numerics.normal import Normal, Site
-
-# A GPU would otherwise round the factors to 10 bits.
-matmul = functools.partial(jnp.matmul, precision="highest")
+from rankrefine_jax._numerics.normal import Normal, Site, matmul
 
 
 class Effect(NamedTuple):
@@ -63,8 +60,11 @@ def regress(
     """The unknowns are standard normals: the smaller groupings' effects, then the coefficients."""
     spreads, group_spreads = design.spreads(p), jnp.exp(p["log_group_spread"])
     growth = 1 + on_perceptions.precision * residual.in_perception**2
+    # These map the unknown coefficients to the columns, which are never scaled item by item.
+    to_value, apart = design.by_column(jnp.diag(spreads))
+    to_perception = residual.rho * to_value + apart
     perceived = _Rows(
-        design.columns * (spreads * jnp.where(design.in_value, residual.rho, 1))[None],
+        design.columns,
         on_perceptions.location - residual.rho * residual.offset,
         on_perceptions.precision / growth,
     )
@@ -78,9 +78,9 @@ def regress(
         for g, count in enumerate(level_counts)
         if g != largest
     ]
-    in_value = design.columns[item] * jnp.where(design.in_value, spreads, 0)[None]
+    in_value, in_perception = (matmul(design.columns[item], x) for x in (to_value, to_perception))
     labelled = _Rows(
-        jnp.hstack([*indicators, in_value - gain[:, None] * perceived.columns[item]]),
+        jnp.hstack([*indicators, in_value - gain[:, None] * in_perception]),
         on_signals.location - residual.offset[item] - gain * perceived.target[item],
         on_signals.precision / label_growth,
     )
@@ -93,18 +93,21 @@ def regress(
             group_spreads[largest],
         )
     loading = jnp.where(slot < slots, spread, 0)
-    log_evidence, unknowns, groups = _mixed_model(perceived, labelled, loading, slot, slots + 1)
+    log_evidence, unknowns, groups = _mixed_model(
+        perceived, to_perception, labelled, loading, slot, slots + 1
+    )
     log_evidence -= (jnp.log(growth).sum() + jnp.log(label_growth).sum()) / 2
 
     # The root is upper triangular, so the coefficients load on its last columns alone.
-    of_perception = matmul(perceived.columns, unknowns.root[-width:, -width:])
+    of_perception = matmul(design.columns, matmul(to_perception, unknowns.root[-width:, -width:]))
+    perception = matmul(design.columns, matmul(to_perception, unknowns.mean[-width:]))
     of_label = matmul(labelled.columns, unknowns.root) + loading[:, None] * groups.root[slot]
     by_item = functools.partial(references.by_item, items=len(growth))
     fitted = matmul(labelled.columns, unknowns.mean) + loading * groups.mean[slot]
     across = by_item(jnp.sum(of_perception[item] * of_label[:, -width:], axis=1))
     label_var = by_item(jnp.sum(of_label**2, axis=1) + loading**2 * groups.var[slot])
     mean, cov = _without_own(
-        jnp.stack([matmul(perceived.columns, unknowns.mean[-width:]), by_item(fitted)]),
+        jnp.stack([perception, by_item(fitted)]),
         jnp.array([[jnp.sum(of_perception**2, axis=1), across], [across, label_var]]),
         jnp.stack([perceived.target, by_item(labelled.target)]),
         jnp.stack([perceived.precision, by_item(labelled.precision)]),
@@ -128,7 +131,7 @@ def regress(
 
 
 def _mixed_model(
-    perceived: _Rows, labelled: _Rows, loading: Array, slot: Array, slots: int
+    perceived: _Rows, to_perception: Array, labelled: _Rows, loading: Array, slot: Array, slots: int
 ) -> tuple[Array, Effect, Effect]:
     """The largest grouping is eliminated first, so that nothing is square in its groups."""
 
@@ -146,6 +149,8 @@ def _mixed_model(
     )
 
     (gram, force), (of_all, force_of_all) = _normal_equations(within), _normal_equations(perceived)
+    of_all = matmul(to_perception.T, matmul(of_all, to_perception))
+    force_of_all = matmul(force_of_all, to_perception)
     before = len(force) - len(force_of_all)
     gram, force = gram + jnp.pad(of_all, (before, 0)), force + jnp.pad(force_of_all, (before, 0))
     identity = jnp.eye(len(force), dtype=force.dtype)
@@ -154,7 +159,8 @@ def _mixed_model(
     root = solve_triangular(lax.stop_gradient(lower), identity, lower=True).T
     # The misfit is least at the mean, so the mean's own derivative adds nothing.
     mean = lax.stop_gradient(matmul(root, matmul(force, root)))
-    misfit = _misfit(within, mean) + _misfit(perceived, mean[before:]) + jnp.sum(mean**2)
+    misfit = _misfit(within, mean) + jnp.sum(mean**2)
+    misfit += _misfit(perceived, matmul(to_perception, mean[before:]))
     volume = jnp.log(group_var).sum() / 2 - jnp.log(jnp.diag(lower)).sum()
     groups = Effect(levels - matmul(slopes, mean), -matmul(slopes, root), group_var)
     return volume - misfit / 2, Effect(mean, root, jnp.zeros_like(mean)), groups

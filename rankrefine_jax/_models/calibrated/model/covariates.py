@@ -1,4 +1,4 @@
-"""The items' predictions, scores and groups, standardised. No parameter enters here."""
+"""The items' predictions, scores, groups and features, standardised. No parameter enters here."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from rankrefine_jax._models.calibrated.model.kernel import Basis
 from rankrefine_jax._models.calibrated.model.tables import Items
 
 QUANTILES = 33
@@ -27,6 +28,7 @@ class Standards(NamedTuple):
     unexplained: Array  # the share of the labels' variance that the regressor leaves
     pool_distance: Array  # how far the queries' columns lie from the references', beyond chance
     levels: tuple[Int[Array, " levels"], ...]  # each grouping's measured groups, ascending
+    basis: Basis | None = None  # if the items have features
 
 
 class Covariates(NamedTuple):
@@ -45,6 +47,8 @@ class Covariates(NamedTuple):
     group_means: Float[Array, "items _"]  # of `standard` and `factor`, in the first grouping
     shift: Float[Array, " items"]  # for a query, the share that is unexplained; 0 for a reference
     pool_distance: Array
+    basis: Float[Array, "items rank"]  # see `Basis.columns`
+    outside_basis: Float[Array, " items"]
 
 
 def covariates_of(
@@ -73,6 +77,9 @@ def covariates_of(
     unexplained = jnp.maximum(1 - standards.loadings[None] ** 2 * (1 - factor_var), 0.1)
     both = jnp.hstack([standard, factor])
     means = [group_means(both, is_given.any(axis=1), group) for group in members.T]
+    basis, outside = given[:, :0], jnp.ones_like(given[:, 0])
+    if standards.basis is not None:
+        basis, outside = standards.basis.columns(items.features, len(given))
     return Covariates(
         is_given=is_given,
         standard=standard,
@@ -87,6 +94,8 @@ def covariates_of(
         group_means=jnp.hstack([both[:, :0], *means]),
         shift=jnp.where(is_query, standards.unexplained, 0),
         pool_distance=standards.pool_distance,
+        basis=basis,
+        outside_basis=outside,
     )
 
 

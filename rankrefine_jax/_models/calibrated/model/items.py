@@ -15,9 +15,9 @@ from jaxtyping import Float
 
 from rankrefine_jax._models.calibrated.model.covariates import Standards
 from rankrefine_jax._models.calibrated.model.priors import Parameters
-from rankrefine_jax._models.calibrated.model.terms import Design
+from rankrefine_jax._models.calibrated.model.terms import Design, smooth_shares
 from rankrefine_jax._models.calibrated.model.warp import Warp
-from rankrefine_jax._numerics.normal import Normal, Site
+from rankrefine_jax._numerics.normal import Normal, Site, matmul
 
 WIDE = 2.5  # the wider of the noise's two normals, over the narrower
 _LEAST_UNSEEN = 3e-4  # of the error's variance: no judge sees all of it
@@ -84,12 +84,10 @@ class Residual(NamedTuple):
 
     @classmethod
     def of(
-        cls, offset: Array, error: Array, log_std: Array, group_var: Array, p: Parameters
+        cls, offset: Array, error: Array, private: Array, group_var: Array, p: Parameters
     ) -> "Residual":
-        """From the variances of `e`, and of the random effects that were not fitted."""
+        """From the variances of `e`, of `n`, and of the random effects that were not fitted."""
         rho = jnp.tanh(p["correlation"])
-        private = 1 / jnp.cosh(p["correlation"]) ** 2 + _LEAST_UNSEEN
-        private *= jnp.exp(2 * p["perceived_std_power"] * log_std)
         perceived = rho**2 * error + private
         noise = Noise(error * private / perceived + group_var, jax.nn.sigmoid(p["logit_wide"]))
         root = jnp.sqrt(perceived)
@@ -122,13 +120,22 @@ def residual_of(design: Design, standards: Standards, warp: Warp, p: Parameters)
     excess = jnp.clip(predicted - jnp.clip(predicted, low, high), -1e6, 1e6)
     doubted = -excess * jnp.expm1(-((excess / jnp.maximum(high - low, _LEAST_RANGE)) ** 2))
 
-    variances = design.spreads(p)[None] ** 2
-    untested = doubted**2 + jnp.sum(design.untested * variances, axis=1)
-    error = jnp.exp(2 * p["std_power"] * design.log_std) + untested
-    error += jnp.sum(design.missing * variances, axis=1) + jnp.where(has_prediction, 0, usual.var())
+    variances = jnp.stack(design.by_column(design.spreads(p) ** 2), axis=1)
+    missing, missing_taste = matmul(design.missing, variances).T
+    untested = doubted**2 + matmul(design.untested, variances[:, 0])
+    smooth, smooth_taste = smooth_shares(p)
+    error = (1 - smooth) * jnp.exp(2 * p["std_power"] * design.log_std) + untested + missing
+    error += jnp.where(has_prediction, 0, usual.var())
+    private = (1 - smooth_taste) * private_variance(design.log_std, p) + missing_taste
     group_var = unfitted_variances(design, standards, p).sum(axis=1)
-    residual = Residual.of(offset, error, design.log_std, group_var, p)
+    residual = Residual.of(offset, error, private, group_var, p)
     return residual._replace(untested_share=untested / error)
+
+
+def private_variance(log_std: Array, p: Parameters) -> Array:
+    """Of `n`, the judges' own error about an item."""
+    unseen = 1 / jnp.cosh(p["correlation"]) ** 2 + _LEAST_UNSEEN
+    return unseen * jnp.exp(2 * p["perceived_std_power"] * log_std)
 
 
 def unfitted_variances(

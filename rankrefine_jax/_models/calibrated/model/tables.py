@@ -11,6 +11,7 @@ class Items(NamedTuple):
     std: Float[Array, " items"]
     scores: Float[Array, "items scores"]
     groups: Int[Array, "items groupings"]  # negative for an item in no group
+    features: dict[str, Array]  # named blocks, each `(items, features)`, of numbers or of bits
 
 
 class Labels(NamedTuple):

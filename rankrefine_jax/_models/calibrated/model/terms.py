@@ -1,7 +1,7 @@
 """The named terms of which the value and the perception are sums.
 
-A term is `columns @ coefficients`. Its coefficients are independent normals that share the variance
-`exp(2 * log_<name>_spread)` among them. To extend the model, add a function to `TERMS`. The fit,
+A term is `columns @ coefficients`. Its coefficients are independent normals that share the term's
+variance, which `variance_of` gives. To extend the model, add a function to `TERMS`. The fit,
 the NumPyro model and saved files take it from there. A saved fit uses the terms that it names, so a
 term whose columns change needs a new name.
 """
@@ -109,6 +109,11 @@ def _perceived_curve(x: Covariates) -> Block:
     return Block(jnp.where(x.is_informative[:, :1], cosines, 0))
 
 
+def _features(x: Covariates) -> Block:
+    """A Gaussian process: similar items are alike in their errors, and in the judges' taste."""
+    return Block(x.basis * x.basis.shape[1] ** 0.5, missing=x.outside_basis[:, None])
+
+
 def _levelled(columns: Array) -> Array:
     """The most extreme scores are seldom the most extreme items."""
     return _LEVEL * jnp.tanh(columns / _LEVEL)
@@ -130,11 +135,37 @@ TERMS: dict[str, Term] = {
     "perceived_level": Term(_perceived_level, Prior(-0.7, 0.0), in_value=False),
     "perceived_columns": Term(_perceived_columns, Prior(-0.8, 1.0), in_value=False),
     "perceived_curve": Term(_perceived_curve, Prior(-1.2, 1.0), in_value=False),
+    "features": Term(_features, Prior(0.0, 0.75)),
+    "taste": Term(_features, Prior(0.0, 0.5), in_value=False),
 }
+
+
+def terms_for(items: Items) -> tuple[str, ...]:
+    return tuple(name for name, x in TERMS.items() if items.features or x.block is not _features)
 
 
 def spread_name(term: str) -> str:
     return f"log_{term}_spread"
+
+
+def smooth_shares(p: Parameters) -> tuple[Any, Any]:
+    """The shares of the value's error, and of the judges' own, that are smooth in the features.
+
+    Their odds are alike unless the data say otherwise, so that a taste is not taken for value.
+    """
+    if spread_name("features") not in p:
+        return 0.0, 0.0
+    of_value = 2 * p[spread_name("features")]
+    return jax.nn.sigmoid(of_value), jax.nn.sigmoid(of_value + 2 * p[spread_name("taste")])
+
+
+def variance_of(term: str, p: Parameters) -> Array:
+    """The Gaussian processes take theirs from the errors, so they leave the other priors alone."""
+    if term == "features":
+        return smooth_shares(p)[0]
+    if term == "taste":
+        return smooth_shares(p)[1] / jnp.cosh(p["correlation"]) ** 2
+    return jnp.exp(2 * p[spread_name(term)])
 
 
 class Design(NamedTuple):
@@ -146,19 +177,26 @@ class Design(NamedTuple):
     missing: Float[Array, "items columns"]
     untested: Float[Array, "items columns"]
     levels: Int[Array, "items groupings"]  # places in `Standards.levels`; past the end if not there
-    in_value: Bool[Array, " columns"]
-    score: Int[Array, " columns"]
-    terms: dict[str, Int[Array, " _"]]  # each term's places among the columns
+    column: Int[Array, " coefficients"]  # that each multiplies; terms may share their columns
+    in_value: Bool[Array, " coefficients"]
+    score: Int[Array, " coefficients"]
+    terms: dict[str, Int[Array, " _"]]  # each term's places among the coefficients
 
-    def spreads(self, p: Parameters) -> Float[Array, " columns"]:
-        """The coefficients' prior standard deviations."""
+    def spreads(self, p: Parameters) -> Float[Array, " coefficients"]:
+        """Their prior standard deviations."""
         widths = np.array([len(x) for _, x in sorted(self.terms.items())])
-        totals = jnp.stack([p[spread_name(name)] for name in sorted(self.terms)])
-        variances = jnp.exp(2 * totals) / jnp.asarray(np.maximum(widths, 1), totals.dtype)
+        totals = jnp.stack([variance_of(name, p) for name in sorted(self.terms)])
+        variances = totals / jnp.asarray(np.maximum(widths, 1), totals.dtype)
         # The relevances have a mean of 1, so a strong score takes its variance from the others.
         relevance = len(p["log_relevance"]) * jax.nn.softmax(2 * p["log_relevance"])
         relevance = jnp.pad(relevance, (0, 1), constant_values=1)
         return jnp.sqrt(variances[np.arange(len(widths)).repeat(widths)] * relevance[self.score])
+
+    def by_column(self, of_coefficients: Array) -> tuple[Array, Array]:
+        """Their sums for each column: over the value's terms, and over the perception's."""
+        count = self.columns.shape[1]
+        sums = jax.ops.segment_sum(of_coefficients, self.column + count * ~self.in_value, 2 * count)
+        return sums[:count], sums[count:]
 
     def of_rows(self, rows: Array) -> "Design":
         names = "prediction", "log_std", "columns", "missing", "untested", "levels"
@@ -169,14 +207,17 @@ def design_of(
     terms: Iterable[str], items: Items, standards: Standards, is_query: Array, members: Array
 ) -> Design:
     x, dtype = covariates_of(items, standards, is_query, members), items.prediction.dtype
-    blocks = {name: TERMS[name].block(x) for name in sorted(terms)}
-    widths = [block.columns.shape[1] for block in blocks.values()]
+    names = sorted(terms)
+    blocks = {make: make(x) for make in dict.fromkeys(TERMS[name].block for name in names)}
+    columns = _places({make: block.columns.shape[1] for make, block in blocks.items()})
+    own = [columns[TERMS[name].block] for name in names]
 
     def side_by_side(part: str) -> Array:
         parts = [(getattr(block, part), block.columns.shape) for block in blocks.values()]
         return jnp.hstack([jnp.broadcast_to(jnp.asarray(x, dtype), shape) for x, shape in parts])
 
-    scores = [jnp.full(x.columns.shape[1], x.score, jnp.int32) for x in blocks.values()]
+    scores = np.concatenate([np.full(x.columns.shape[1], x.score) for x in blocks.values()])
+    column, widths = np.concatenate(own), list(map(len, own))
     levels = map(place_in, standards.levels, items.groups.T)
     return Design(
         prediction=items.prediction,
@@ -185,7 +226,14 @@ def design_of(
         missing=side_by_side("missing"),
         untested=side_by_side("untested"),
         levels=jnp.column_stack([items.groups[:, :0], *levels]),
-        in_value=jnp.asarray(np.repeat([TERMS[name].in_value for name in blocks], widths)),
-        score=jnp.concatenate(scores),
-        terms=dict(zip(blocks, np.split(np.arange(sum(widths)), np.cumsum(widths)), strict=False)),
+        column=jnp.asarray(column, jnp.int32),
+        in_value=jnp.asarray(np.repeat([TERMS[name].in_value for name in names], widths)),
+        score=jnp.asarray(scores[column], jnp.int32),
+        terms=_places(dict(zip(names, widths, strict=True))),
     )
+
+
+def _places(widths: dict[Any, int]) -> dict[Any, np.ndarray]:
+    """Of runs of these lengths, one after another."""
+    ends = np.cumsum(list(widths.values()))
+    return dict(zip(widths, np.split(np.arange(ends[-1]), ends), strict=False))

@@ -15,19 +15,18 @@ from jax import Array
 from jax.scipy.special import ndtr
 
 from rankrefine_jax._models.calibrated.calibration import Panel, Predictive
-from rankrefine_jax._models.calibrated.inference.regression import matmul
 from rankrefine_jax._models.calibrated.model.covariates import (
     group_means,
     place_in,
     relative_log_std,
 )
-from rankrefine_jax._models.calibrated.model.items import Residual
+from rankrefine_jax._models.calibrated.model.items import Residual, private_variance
 from rankrefine_jax._models.calibrated.model.labels import References, references_of
 from rankrefine_jax._models.calibrated.model.priors import Parameters
 from rankrefine_jax._models.calibrated.model.tables import Items, Labels
 from rankrefine_jax._models.calibrated.model.warp import Scale, Warp
 from rankrefine_jax._models.calibrated.query import Comparisons, Query, query_maker
-from rankrefine_jax._numerics.normal import Normal
+from rankrefine_jax._numerics.normal import Normal, matmul
 
 _UNIQUENESS = 0.3
 
@@ -51,6 +50,10 @@ class SecondModel(NamedTuple):
             "scores": len(self.standards["centre"]) - 1,
             "groups": len(self.parameters["groups"]),
         }
+
+    @property
+    def kernels(self) -> dict[str, Any]:
+        return {}
 
     def predict(self, items: Items, is_query: Array, members: Array) -> Predictive:
         p, warp, effects = self.parameters, self.warp, SimpleNamespace(**self.effects)
@@ -91,7 +94,8 @@ class SecondModel(NamedTuple):
         error += sum(
             x * (spreads[name] * jnp.exp(p["log_gap_noise"])) ** 2 for name, x in gaps.items()
         )
-        residual = Residual.of(offset, error, log_std, jnp.sum(unlisted**2, axis=1), p)
+        private = private_variance(log_std, p)
+        residual = Residual.of(offset, error, private, jnp.sum(unlisted**2, axis=1), p)
         signal = jnp.hstack([shared, minor, jnp.zeros_like(echo)])
         perception = jnp.hstack([residual.rho * shared, jnp.zeros_like(minor), echo])
         of_signal = matmul(signal - group[:, None] * effects.group_slopes[slot], effects.root)
