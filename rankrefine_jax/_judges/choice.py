@@ -13,10 +13,11 @@ class Question(NamedTuple):
 
 _TAGS = "think|thinking|thought|reasoning"
 _END_OF_REASONING = re.compile(
-    rf"[<\[◁]/(?:{_TAGS})[>\]▷]|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>", re.I
+    rf"[<\[◁]/(?:{_TAGS})[>\]▷]|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>|<channel\|>",
+    re.I,
 )
 _START_OF_REASONING = re.compile(
-    rf"[<\[◁](?:{_TAGS})[>\]▷]|<\|begin_of_thought\|>|<\|channel\|>analysis", re.I
+    rf"[<\[◁](?:{_TAGS})[>\]▷]|<\|begin_of_thought\|>|<\|channel\|>analysis|<\|channel>", re.I
 )
 
 DECORATION = " \t\r\n*_`'\"()[].:!"
@@ -62,7 +63,7 @@ _SECOND_THOUGHTS = (
 
 
 def after_reasoning(reply: str) -> str:
-    return _END_OF_REASONING.split(reply)[-1].strip()
+    return _END_OF_REASONING.split(reply)[-1].strip().removesuffix("<turn|>").strip()
 
 
 def find_choice(verdict: str, question: Question) -> int | None:

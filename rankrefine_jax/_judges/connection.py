@@ -4,6 +4,7 @@ import os
 import random
 from threading import Event
 from typing import Any
+from urllib.parse import urlsplit
 
 from rankrefine_jax._data.extras import import_extra
 from rankrefine_jax._data.messages import InputError, logger, quote
@@ -13,6 +14,7 @@ from rankrefine_jax._judges.judge import EXCERPT, JudgeError
 KEY_VARIABLE = "OPENAI_API_KEY"
 # The first and the longest wait, in seconds. Four waits for a rate limit outlast a minute.
 _BACKOFF = {Kind.PASSING: (0.5, 8), Kind.RATE_LIMIT: (5, 60)}
+_CONNECT_TIMEOUT = 10  # seconds; even a slow model's server accepts a connection at once
 
 
 class Connection:
@@ -22,9 +24,12 @@ class Connection:
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"{KEY_VARIABLE} holds a character that no key has. Set it again.")
         self._openai = import_extra("openai", extra="llm", purpose="Asking a language model")
+        key = self._key or "none"  # the client insists on one, though local servers do not
+        withheld = dict.fromkeys(_withheld_headers(base_url), self._openai.Omit())
         self._client = self._openai.OpenAI(
             base_url=base_url,
-            api_key=self._key or "none",  # the client insists on one, though local servers do not
+            api_key=key,
+            default_headers=withheld and withheld | {"Authorization": f"Bearer {key}"},
             max_retries=0,  # it would retry an empty account, and miss a delay stated in the body
         )
         self._stopped = Event()
@@ -72,12 +77,15 @@ class Connection:
             response = self._client.chat.completions.with_raw_response.create(
                 model=self._model,
                 messages=[{"role": "user", "content": prompt}],
-                timeout=timeout,
+                timeout=self._openai.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT)),
                 **options,
             )
         except self._openai.APIStatusError as error:
             response = error.response
-        except self._openai.APITimeoutError:
+        except self._openai.APITimeoutError as error:
+            # By name, since the client's versions stand on different HTTP packages.
+            if type(error.__cause__).__name__ == "ConnectTimeout":
+                return Fault(Kind.PASSING, None, "no connection (timed out)")
             self._has_connected = True
             return Fault(Kind.PASSING, None, f"no reply in {timeout:g} seconds")
         except self._openai.APIConnectionError as error:
@@ -117,3 +125,12 @@ class Connection:
                 f"{server} answered {said!r}. Check the address (most end in /v1), the model's "
                 f"name {quote(self._model)} and your account."
             )
+
+
+def _withheld_headers(base_url: str) -> list[str]:
+    """What the client would take from the environment, though it is meant for OpenAI alone."""
+    if f".{urlsplit(base_url).hostname}".endswith(".api.openai.com"):
+        return []
+    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+    custom = [line.partition(":")[0].strip() for line in lines if ":" in line]
+    return ["OpenAI-Organization", "OpenAI-Project", *custom]

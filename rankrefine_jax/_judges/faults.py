@@ -35,7 +35,10 @@ class Fault(NamedTuple):
 
 _BAD_KEY = r"(invalid|incorrect|valid)[ _]api[ _]key|api[ _]key[ _](not valid|invalid|expired)"
 # Not "exceeded your current quota", which Gemini also says of its limit per minute.
-_NO_QUOTA = r"insufficient[ _](quota|balance|credits)|billing_hard_limit|credit balance is too low"
+_NO_QUOTA = (
+    r"insufficient[ _](quota|balance|credits)|billing_hard_limit|credit balance is too low"
+    r"|credits are depleted"
+)
 _FILTERED = (
     r"content[ _](filter|policy|management policy)|prohibited_content|requires moderation"
     r"|was flagged|data_inspection_failed"
@@ -54,12 +57,17 @@ def find_fault(status: int, body: str, headers: Mapping[str, str]) -> Fault | No
         status = int(code) if re.fullmatch(r"[45][0-9][0-9]", code) else 502
     error = error or {}
     message = str(error.get("message") or body)
+    match error:  # A gateway's own message says only that the provider failed.
+        case {"metadata": {"raw": raw}} if raw:
+            message += f": {(_error(str(raw)) or {}).get('message') or raw}"
     words = f"{error.get('code')} {error.get('type')} {message}".lower()
     delay = _delay(body, headers)
     return Fault(_kind(status, words, body, delay), status, message, delay)
 
 
 def _kind(status: int, words: str, body: str, delay: float | None) -> Kind:
+    if status == 402 and "in_flight_budget" in body:
+        status = 429  # The credit is only held for the calls in flight.
     if status == 402 or re.search(_NO_QUOTA, words):
         return Kind.NO_QUOTA
     if status == 401 or (status in (400, 403) and re.search(_BAD_KEY, words)):

@@ -47,6 +47,7 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         items = re.findall(r"^Item [AB]: (.*)$", request["messages"][0]["content"], re.MULTILINE)
         request |= {"shown": tuple(map(json.loads, items)), "key": self.headers["Authorization"]}
+        request["headers"] = str(self.headers)
         self.server.requests.append(request)
 
         reply = self.server.behave(request)

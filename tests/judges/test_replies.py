@@ -43,12 +43,15 @@ CLEAR = [
     "**Item A**\nEthanol.\n**Item B**\nPropanol.\n\n**X**",
     "<think>Y? No.</think>\nX",
     "[THINK]Answer: Y[/THINK]X",
+    "<|channel>thought\nAnswer: Y? No.\n<channel|>X",
+    "<|channel>thought\n<channel|>X<turn|>",
     "<|channel|>analysis<|message|>Y?<|end|><|channel|>final<|message|>X",
 ]
 UNCLEAR = [
     *("A larger ring, so B", "X or Y", "XY", "Not X", "Both", "C", "X\nY", "X?", "X/Y"),
     *("X\nNo: Y", "<think>X", "[THINK]Answer: X", r"\boxed{X} or \boxed{Y}", r"\boxed{X, Y}"),
     "Answer: A larger ring is needed.",
+    "<|channel>thought\nAnswer: X",
     "Answer: X or Y",
     "Answer: X, Y",
     "Answer: X (or Y)",

@@ -1,11 +1,14 @@
 """The limits and the errors of hosted servers, in the shapes that they send."""
 
+import json
+import socket
 import threading
 
 import pytest
 
 import rankrefine_jax as rr
 from rankrefine_jax import DataWarning
+from rankrefine_jax._judges import connection
 from rankrefine_jax._judges.connection import Connection
 from rankrefine_jax._judges.judge import JudgeError
 
@@ -28,6 +31,17 @@ def gemini(status, message, *details):
 def gemini_quota(period):
     violations = {"violations": [{"quotaId": f"GenerateRequestsPer{period}PerProjectPerModel"}]}
     return gemini(429, "You exceeded your current quota.", violations, {"retryDelay": "59s"})
+
+
+def relayed(status, message):
+    metadata = {"raw": json.dumps({"error": {"message": message}}), "provider_name": "Some"}
+    return status, {"error": {"message": "Provider returned error", "metadata": metadata}}
+
+
+IN_FLIGHT = {
+    "message": "This request would exceed your available credits given your in-flight requests.",
+    "metadata": {"reason": "in_flight_budget_exhausted"},
+}
 
 
 @pytest.fixture
@@ -105,8 +119,10 @@ def test_a_rejected_setting_stops_the_run(server, ask_model, name, value):
         ((429, "Slow down."), {"Retry-After": "60"}),
         ((429, "Slow down."), {}),
         ((200, {"error": {"code": 429, "message": "Rate-limited upstream."}}), {}),
+        ((402, {"error": IN_FLIGHT}), {"Retry-After": "60"}),
+        ((200, {"error": IN_FLIGHT | {"code": 402}}), {}),
     ],
-    ids=["in the body", "in a header", "not stated", "inside a 200"],
+    ids=["in the body", "in a header", "not stated", "inside a 200", "402", "402 in a 200"],
 )
 def test_a_limit_per_minute_is_waited_out(server, ask_model, waits, limited, headers):
     minutes = []
@@ -155,6 +171,8 @@ def test_an_error_ends_the_waits_of_other_calls(server, ask_model):
         ((429, {"error": {"message": "Pay.", "code": "insufficient_quota"}}), {}, "used up"),
         ((400, "Your credit balance is too low to access the API."), {}, "used up"),
         (gemini_quota("Day"), {}, "used up"),
+        (gemini(429, "Your prepayment credits are depleted."), {}, "used up"),
+        (relayed(429, "Your prepayment credits are depleted."), {}, "used up.*prepayment"),
         ((429, "Slow down."), {"Retry-After": "7200"}, "used up"),
         ((200, {"error": {"code": 402, "message": "Add credits."}}), {}, "used up"),
         (gemini(400, "API key not valid. Please pass a valid API key."), {}, "key"),
@@ -214,3 +232,29 @@ def test_logprobs_that_are_always_rejected_without_a_reason_are_given_up(server,
     server.behave = lambda request: (400, "Bad request.") if "logprobs" in request else None
     assert outcomes(ask_model(concurrency=1)) == [1, 0, 1]
     assert sent(server, "top_logprobs") == [20, 5, None, 5, None, 5, None, None, None, None]
+
+
+def test_a_cause_that_a_gateway_relays_is_acted_on(server, ask_model):
+    rejection = relayed(400, "Unsupported value: 'temperature' does not support 0.")
+    server.behave = lambda request: rejection if "temperature" in request else None
+    assert outcomes(ask_model()) == [1, 0, 1]
+    assert sent(server, "temperature") == [0] + [None] * 6
+
+
+def test_a_time_out_while_connecting_blames_the_address(ask_model):
+    with socket.create_server(("127.0.0.1", 0)) as mute:  # It never answers the TLS greeting.
+        url = f"https://127.0.0.1:{mute.getsockname()[1]}/v1"
+        with pytest.raises(JudgeError, match=r"no connection.*Check the address"):
+            ask_model(base_url=url, timeout=0.05)
+
+
+@pytest.mark.parametrize("name", ["Authorization", "authorization", "X-Other"])
+def test_what_is_meant_for_openai_goes_to_no_other_server(server, ask_model, monkeypatch, name):
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+    monkeypatch.setenv("OPENAI_ORG_ID", "private-org")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "private-project")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Team: private\n{name} : Bearer private")
+    ask_model()
+    assert "private" not in "".join(sent(server, "headers"))
+    assert set(sent(server, "key")) == {"Bearer key"}
+    assert not connection._withheld_headers("https://eu.api.openai.com/v1")
