@@ -13,10 +13,13 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GroupKFold, KFold
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from rankrefine_jax._data.messages import warn
 from rankrefine_jax._regressors.ensembles import FORESTS, forest_estimate
 from rankrefine_jax._regressors.tables import MeanAndStd, Tables, as_labels, as_values, make_tables
+
+_RESAMPLING = ("cv", "max_samples")
 
 
 def from_cross_validation(
@@ -45,7 +48,8 @@ def from_cross_validation(
         values: The references' known values, shape `(references,)`.
         query_features: One row for each query; if precomputed, `(queries, references)`.
         groups: A label for each reference, such as its scaffold. Whole groups are then left out
-            together, and the labels fill the `group` column.
+            together, also by an inner search whose `cv` takes groups, and the labels fill the
+            `group` column.
         folds: The number of folds; with fewer references or groups, each is its own fold.
         seed: Shuffles the references into folds. The folds of groups are not random.
         reference_ids: One id for each reference; by default `ref-0`, `ref-1`, ...
@@ -68,13 +72,15 @@ def from_cross_validation(
     features, _ = indexable(reference_features, known)
     is_pairwise = _is_pairwise(estimator)
     _warn_if_frozen(estimator)
-    splits = _splits(len(known), groups, folds, seed)
-    queries = _estimate(clone(estimator).fit(features, known), query_features)
+    codes = None if groups is None else _group_codes(groups, len(known))
+    splits = _splits(len(known), codes, folds, seed)
+    queries = _estimate(_fresh(estimator, codes).fit(features, known), query_features)
 
     prediction, std = np.empty_like(known), np.empty_like(known)
     for kept, left_out in splits:
         columns = _columns(features, kept) if is_pairwise else features
-        fitted = clone(estimator).fit(_safe_indexing(columns, kept), known[kept])
+        fresh = _fresh(estimator, None if codes is None else codes[kept])
+        fitted = fresh.fit(_safe_indexing(columns, kept), known[kept])
         fold = _estimate(fitted, _safe_indexing(columns, left_out))
         prediction[left_out] = fold.prediction
         std[left_out] = np.nan if fold.std is None else fold.std
@@ -94,15 +100,18 @@ def from_cross_validation(
 
 
 def _splits(
-    count: int, groups: ArrayLike | None, folds: int, seed: int
+    count: int, codes: NDArray[np.intp] | None, folds: int, seed: int
 ) -> list[tuple[NDArray[np.intp], NDArray[np.intp]]]:
     """The rows kept and the rows left out, for each fold."""
     if folds < 2:
         raise ValueError(f"folds must be 2 or more, not {folds}.")
     rows = np.arange(count)
-    if groups is None:
+    if codes is None:
         return list(KFold(min(folds, count), shuffle=True, random_state=seed).split(rows))
+    return list(GroupKFold(min(folds, codes.max() + 1)).split(rows, groups=codes))
 
+
+def _group_codes(groups: ArrayLike, count: int) -> NDArray[np.intp]:
     labels = as_labels("groups", groups, count)
     pandas = nw.dependencies.get_pandas()
     for row, label in enumerate(labels):
@@ -111,7 +120,27 @@ def _splits(
     names, codes = np.unique([str(label) for label in labels], return_inverse=True)
     if len(names) < 2:
         raise ValueError("All references are in one group, so none can be left out. Omit groups.")
-    return list(GroupKFold(min(folds, len(names))).split(rows, groups=codes))
+    return codes
+
+
+def _fresh(estimator: Any, codes: NDArray[np.intp] | None) -> Any:
+    """An unfitted copy, in which each `cv` that needs groups is replaced by its folds of these.
+
+    Many estimators have a `cv` but take no `groups`, and a pipeline passes none on.
+    """
+    copy = clone(estimator)
+    settings = copy.get_params()
+    # Below one of these, a part is fitted on other rows than ours.
+    owners = [
+        x.removesuffix(end) for x in settings for end in _RESAMPLING if x.split("__")[-1] == end
+    ]
+    for name, cv in settings.items():
+        if codes is None or not name.endswith("cv") or not hasattr(cv, "split"):
+            continue
+        is_outermost = sum(map(name.startswith, owners)) == 1
+        if is_outermost and get_routing_for_object(cv).consumes("split", ["groups"]):
+            copy.set_params(**{name: list(cv.split(codes, groups=codes))})
+    return copy
 
 
 def _is_pairwise(estimator: Any) -> bool:

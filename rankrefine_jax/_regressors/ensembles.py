@@ -1,12 +1,14 @@
 """Ensembles: the members' mean and spread, each reference from members that never saw it."""
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
+from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import check_array, check_consistent_length
@@ -65,20 +67,21 @@ def from_forest(
         forest = clone(forest).fit(reference_features, known)
 
     features = _as_matrix(forest, reference_features)
-    samples = forest.estimators_samples_
-    if not _was_trained_on(forest, samples, features, known):
+    traced, samples = _with_samples(forest, len(known))
+    if not _was_trained_on(traced, samples, features, known):
         raise ValueError(
             "The forest was not fitted on these references in this order, so its out-of-bag rows "
             "are unknown. Pass its training rows, or pass it unfitted. Members that are not trees "
             "are checked by a refit, which sample weights can also spoil."
         )
     left_out = [np.bincount(sample, minlength=len(known)) == 0 for sample in samples]
-    _require_a_member_each(
-        np.any(left_out, axis=0), "Use bootstrap=True and more members, or from_cross_validation."
-    )
+    remedy = "Use bootstrap=True and more members, or from_cross_validation."
+    if len(samples) < len(forest.estimators_):
+        remedy = "A warm start forgets the earlier members' samples. Set an integer random_state."
+    _require_a_member_each(np.any(left_out, axis=0), remedy)
     return make_tables(
         forest_estimate(forest, query_features),
-        _moments(_member_predictions(forest, features), left_out),
+        _moments(_member_predictions(traced, features), left_out),
         known,
         query_ids=query_ids,
         reference_ids=reference_ids,
@@ -169,6 +172,23 @@ def forest_estimate(forest: Any, features: Any) -> MeanAndStd:
     """The mean and spread of all the members of a fitted forest."""
     predictions = _member_predictions(forest, _as_matrix(forest, features))
     return _moments(predictions, repeat(True, len(forest.estimators_)))
+
+
+def _with_samples(forest: Any, count: int) -> tuple[Any, list[NDArray[np.intp]]]:
+    """The members whose samples are known, and those. Bagging keeps only its last fit's."""
+    samples = forest.estimators_samples_
+    last = slice(-len(samples), None)
+    if len(samples) == len(forest.estimators_):
+        return forest, samples
+    # From the same seed, one cold fit draws what all the warm ones did.
+    twin = clone(forest).set_params(estimator=DummyRegressor(), n_jobs=None)
+    drawn = twin.fit(np.zeros((count, forest.n_features_in_)), np.zeros(count)).estimators_samples_
+    if np.array_equal(drawn[last], samples):
+        return forest, drawn
+    traced = copy(forest)
+    traced.estimators_ = forest.estimators_[last]
+    traced.estimators_features_ = forest.estimators_features_[last]
+    return traced, samples
 
 
 def _moments(predictions: Iterable[NDArray[Any]], counted: Iterable[Any]) -> MeanAndStd:

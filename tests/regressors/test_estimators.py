@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.ensemble import (
     BaggingRegressor,
@@ -15,9 +16,9 @@ from sklearn.ensemble import (
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import BayesianRidge, Ridge
+from sklearn.linear_model import BayesianRidge, Ridge, RidgeCV
 from sklearn.metrics import pairwise_distances
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import KernelCenterer, StandardScaler
@@ -133,3 +134,43 @@ def test_a_forest_of_other_values_is_refused():
     forest = RandomForestRegressor(30, random_state=0).fit(X, np.log(Y))
     with pytest.raises(ValueError, match="not fitted on these references"):
         from_forest(forest, X, Y, QUERIES)
+
+
+SEARCH = GridSearchCV(Ridge(), {"alpha": np.geomspace(0.01, 3, 6)}, cv=GroupKFold(3))
+
+
+@pytest.mark.parametrize("is_routed", [False, True])
+@pytest.mark.parametrize(
+    "model",
+    [SEARCH, make_pipeline(StandardScaler(), SEARCH), RidgeCV([0.1, 1], cv=GroupKFold(3))],
+    ids=["search", "in a pipeline", "built in"],
+)
+def test_an_inner_search_gets_the_groups(model, is_routed):
+    groups, folds = np.arange(40) % 8, GroupKFold(2)
+    with config_context(enable_metadata_routing=is_routed):
+        found = from_cross_validation(model, X, Y, QUERIES, groups=groups, folds=2)
+    with config_context(enable_metadata_routing=True):
+        expected = cross_val_predict(model, X, Y, cv=folds, params={"groups": groups})
+        assert_allclose(
+            found.predictions["prediction"], clone(model).fit(X, Y, groups=groups).predict(QUERIES)
+        )
+    assert_allclose(found.references["prediction"], expected)
+
+
+def test_a_warm_started_bagging_gives_what_a_cold_one_does():
+    warm = BaggingRegressor(n_estimators=39, warm_start=True, random_state=0).fit(X, Y)
+    warm.set_params(n_estimators=40).fit(X, Y)
+    cold = BaggingRegressor(n_estimators=40, oob_score=True, random_state=0).fit(X, Y)
+    assert_allclose(from_forest(warm, X, Y, QUERIES).references["prediction"], cold.oob_prediction_)
+    with pytest.raises(ValueError, match="not fitted on these"):
+        from_forest(warm, X[::-1], Y[::-1], QUERIES)
+
+
+def test_a_warm_start_without_a_seed_uses_the_members_whose_samples_are_known():
+    warm = BaggingRegressor(n_estimators=5, warm_start=True).fit(X, Y)
+    warm.set_params(n_estimators=65).fit(X, Y)
+    predictions, references = from_forest(warm, X, Y, QUERIES)
+    members = zip(warm.estimators_[5:], warm.estimators_samples_, strict=True)
+    unseen = [tree.predict(X[:1]) for tree, sample in members if 0 not in sample]
+    assert_allclose(references["prediction"][0], np.mean(unseen))
+    assert_allclose(predictions["prediction"], warm.predict(QUERIES))
