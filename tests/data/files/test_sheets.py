@@ -97,11 +97,24 @@ def test_codes_that_happen_to_be_smiles_are_not_drawn(tmp_path):
     assert pictures(tmp_path / "s.xlsx") == {}
 
 
-def test_without_rdkit_the_sheet_says_how_to_get_pictures(tmp_path, monkeypatch, caplog):
-    monkeypatch.setitem(sys.modules, "rdkit", None)
+def test_cxsmiles_are_drawn(tmp_path):
+    pytest.importorskip("rdkit")
+    texts = {"smiles": np.array(["C[C@H](N)C(=O)O |&1:1|", "*c1ccccc1 |$R1;;;;;;$|"], object)}
+    write_sheet(described_pairs(IDS, texts, np.array([0]), np.array([1])), tmp_path / "s.xlsx")
+    assert set(pictures(tmp_path / "s.xlsx")) == {(1, 2), (1, 3)}
+
+
+@pytest.mark.parametrize(
+    ("module", "advice"), [("rdkit", "pip install rdkit"), ("rdkit.Chem.Draw", "cannot load")]
+)
+def test_without_rdkit_the_sheet_says_how_to_get_pictures(
+    module, advice, tmp_path, monkeypatch, caplog
+):
+    pytest.importorskip("rdkit")
+    monkeypatch.setitem(sys.modules, module, None)
     caplog.set_level(logging.INFO)
     write_sheet(PAIRS, path := tmp_path / "sheet.xlsx")
-    assert "pip install rdkit" in caplog.text
+    assert advice in caplog.text
     assert openpyxl.load_workbook(path).active["C2"].value == TEXTS["smiles"][0]
 
 
