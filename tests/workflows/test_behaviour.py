@@ -166,6 +166,14 @@ def test_queries_beyond_the_references_keep_a_good_regressor_and_are_flagged():
     ).all()
 
 
+def test_predictions_on_another_scale_are_named_and_no_comparison_is_blamed():
+    predictions, references = WORLD.items
+    tables = [predictions, references.select("id", value=pl.col("value") - 20)]
+    _, said = WORLD.refine(None, tables)
+    assert "no reference has a prediction" in said
+    assert "The comparisons" not in said
+
+
 def shifted(seed):
     values = np.random.default_rng(seed).standard_normal(600)
     values = np.append(values[values < 0.25][:50], values[-200:])

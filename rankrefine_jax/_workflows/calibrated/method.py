@@ -177,7 +177,7 @@ def _warn_of_shift(solution: SolvedStudy) -> None:
         direction = "above" if shift > 0 else "below"
         warn(
             f"The pool of queries is shifted: on average {abs(shift):.1f} standard deviations "
-            f"{direction} the references. {Status.SHIFTED_POOL.message}"
+            f"{direction} the references. {_cause_of_shift(study)}"
         )
     elif _columns_differ(solution):
         warn(
@@ -185,6 +185,21 @@ def _warn_of_shift(solution: SolvedStudy) -> None:
             "references' beyond chance, and no comparison links the two. The intervals may be far "
             "too narrow. Measure some queries, or compare them with references."
         )
+
+
+def _cause_of_shift(study: Study) -> str:
+    low, high = study.reference_value.min(), study.reference_value.max()
+    is_outside = (study.prediction < low) | (study.prediction > high)
+    if study.reference_prediction is None and is_outside.mean() > 0.9:
+        return (
+            f"The predictions, around {np.nanmedian(study.prediction):.3g}, lie outside the "
+            f"values, {low:.3g} to {high:.3g}, and no reference has a prediction to show how the "
+            "two relate. If they are centred or in another unit, convert them, or add the "
+            "references' predictions. Otherwise measure a few of the queries."
+        )
+    if len(study.links):
+        return Status.SHIFTED_POOL.message
+    return "Their predictions or scores put them there, so the results extrapolate. Measure a few."
 
 
 def _columns_differ(solution: SolvedStudy) -> bool:
