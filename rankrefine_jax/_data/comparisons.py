@@ -7,6 +7,7 @@ import polars as pl
 
 from rankrefine_jax._data.ids import Items
 from rankrefine_jax._data.messages import InputError, counted, warn
+from rankrefine_jax._data.names import warn_of_spellings
 from rankrefine_jax._data.outcomes import read_outcomes
 from rankrefine_jax._data.progress import report_progress
 from rankrefine_jax._data.rankings import Pairing, read_lists
@@ -71,6 +72,7 @@ def _judge_names(tables: Sequence[Table]) -> tuple[str, ...]:
                 f"{table.name} names more than {MAX_JUDGES:,} judges, which is the limit. "
                 "Check that its column 'judge' says who answered, or remove that column."
             )
+    warn_of_spellings(pl.Series(list(names), dtype=pl.String), "The column 'judge'")
     return tuple(sorted(names))
 
 

@@ -97,12 +97,12 @@ class Items:
                 f"Ids are matched as text, so it is not {quote(self._ids.filter(same_number)[0])}. "
                 "If a spreadsheet or a reader turned ids into numbers, load the column as text."
             )
-        same_letters = _fold(self._ids) == _fold(typed)
+        same_letters = fold(self._ids) == fold(typed)
         if same_letters.any():
             near = quote(self._ids.filter(same_letters)[0])
             return f"Ids are matched exactly, so it is not {near}. Spell it one way in all tables."
         return "Correct it, add the item there, or remove the row."
 
 
-def _fold(text: pl.Series) -> pl.Series:
+def fold(text: pl.Series) -> pl.Series:
     return text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s\p{Cf}]", "")

@@ -14,6 +14,7 @@ from rankrefine_jax._data.ids import Items, id_keys, unique_ids
 from rankrefine_jax._data.in_sample import warn_if_in_sample
 from rankrefine_jax._data.measurements import read_measurements
 from rankrefine_jax._data.messages import InputError, quote
+from rankrefine_jax._data.names import warn_if_unmerged, warn_of_spellings
 from rankrefine_jax._data.numbers import (
     finite_numbers,
     is_gap,
@@ -21,6 +22,7 @@ from rankrefine_jax._data.numbers import (
     stds,
     values_or_limits,
 )
+from rankrefine_jax._data.qualifiers import warn_of_unnamed_qualifier
 from rankrefine_jax._data.rankings import Pairing, implied_pairs
 from rankrefine_jax._data.study import Grouping, Study
 from rankrefine_jax._data.table import Table
@@ -153,6 +155,8 @@ class Inputs:
     def _study(self, values: np.ndarray, pairing: Pairing, *, is_whole: bool) -> Study:
         queries, references, n = self.predictions, self.references, self.predictions.height
         _check_footer(references, "value", values)
+        for labels in filter(None, (self.sheet or references, self.measurements)):
+            warn_of_unnamed_qualifier(labels)
         if self.sheet and self.sheet.has("prediction"):
             _check_footer(self.sheet, "prediction", numbers_or_gaps(self.sheet, "prediction"))
         read = numbers_or_gaps if is_whole and self.sheet else finite_numbers
@@ -198,16 +202,19 @@ class Inputs:
             )
         return self.of_items(column, numbers_or_gaps)
 
-    def grouping(self, column: str) -> Grouping:
+    def grouping(self, column: str, known: Sequence[str] = ()) -> Grouping:
         """Empty cells form one group, as the molecules with no scaffold do.
 
-        Queries whose table lacks the column belong to new groups.
+        Queries whose table lacks the column belong to new groups. `known` are a calibration's.
         """
         self.references.require(column)
+        warn_if_unmerged(self.sheet or self.references, column)
         texts = [self.references.text(column)[self.reference_rows]]
         if self.predictions.has(column):
             texts.insert(0, self.predictions.text(column)[self.query_rows])
         keys = id_keys(pl.concat(texts).fill_null(""))
+        where = f"The column {quote(column)}" + (", with the calibration," if known else "")
+        warn_of_spellings(pl.concat([keys, pl.Series(known, dtype=pl.String)]), where)
         codes = keys.rank("dense").to_numpy().astype(np.int32) - 1
         missing = np.full(len(self.ids) - len(codes), -1, np.int32)
         return Grouping(np.concatenate([missing, codes]), tuple(keys.unique().sort()))

@@ -15,6 +15,14 @@ _PLAIN = dict.fromkeys(GAPS, np.nan) | _SIDES
 
 # What people type, and what arenas export.
 _LETTERS = {"a": 1.0, "b": 0.0, "model_a": 1.0, "model_b": 0.0, "model a": 1.0, "model b": 0.0}
+_VERDICTS = {">": 1.0, ">>": 1.0, "=": 0.5, "<": 0.0, "<<": 0.0}
+_LETTERS |= {
+    form.format(verdict): outcome
+    for sign, greater in _VERDICTS.items()
+    for gap in ("", " ")
+    for verdict, outcome in ((f"a{gap}{sign}{gap}b", greater), (f"b{gap}{sign}{gap}a", 1 - greater))
+    for form in ("{}", "[[{}]]")
+}
 _TIES = ["same", "tied", *(f"both{gap}{how}" for gap in ("", " ", "_") for how in ("bad", "good"))]
 _CLEAR = _LETTERS | {"l": 1.0, "r": 0.0} | dict.fromkeys(_TIES, 0.5)
 _DOUBTS = [

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from rankrefine_jax._data.ids import Items
-from rankrefine_jax._data.messages import counted, quote, warn
+from rankrefine_jax._data.messages import counted, logger, quote, warn
+from rankrefine_jax._data.names import warn_of_spellings
 from rankrefine_jax._data.numbers import numbers_or_gaps
 from rankrefine_jax._data.study import Links
 from rankrefine_jax._data.table import Table
@@ -34,12 +35,13 @@ def read_lists(table: Table, items: Items, judge: np.ndarray) -> Lists:
     """Two judges' rows under one name are two lists."""
     names = table.text("list")
     table.check("list", names.is_null(), "is empty", "Name the list on each of its rows.")
+    warn_of_spellings(names, "The column 'list'")
     rows = pl.DataFrame(
         {
             "list": names,
             "judge": judge,
             "item": items.require(table, "id"),
-            "rank": numbers_or_gaps(table, "rank"),
+            "rank": _ranks(table, names),
         }
     )
     table.check(
@@ -65,6 +67,23 @@ def read_lists(table: Table, items: Items, judge: np.ndarray) -> Lists:
         warn(f"Left out {lists} of {table.name} with only one item. The first: {lone}.")
     item, rank, judge = (rows[name].to_numpy() for name in ("item", "rank", "judge"))
     return Lists(item, rank, judge, start, sizes.repeat(sizes))
+
+
+def _ranks(table: Table, lists: pl.Series) -> np.ndarray:
+    """A code for "not ranked", such as -99 or 0, would win every list."""
+    ranks = numbers_or_gaps(table, "rank")
+    negative = np.unique(ranks[ranks < 0])
+    if len(negative) == 1 and (ranks > 0).any() and negative[0] + 1 not in ranks:
+        warn(f"The rank {negative[0]:g} in {table.name} is taken to mean 'not ranked'.")
+        ranks = np.where(ranks < 0, np.nan, ranks)
+    if (is_low := ranks <= 0).any() and (ranks > 0).any():
+        # Lists that are numbered from 0 cannot be told from the rest, but they usually start there.
+        is_counted = lists.is_first_distinct().filter(is_low).all()
+        (logger.info if is_counted else warn)(
+            f"Ranks below 1, as in {table.locate(int(is_low.argmax()))}, count as greater than "
+            "rank 1. If they mean 'not ranked', leave those cells empty."
+        )
+    return ranks
 
 
 def implied_pairs(lists: Lists) -> Links:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 import polars as pl
@@ -27,14 +27,18 @@ REQUIRED: dict[str, list[tuple[str, ...]]] = {
 _MAY_LACK_VALUES = ("items", "references")
 COLUMNS = {
     "predictions": ["id", "prediction", "std"],
-    "references": ["id", "value", "prediction", "std", "group"],
+    "references": ["id", "value", "prediction", "std", "group", "qualifier"],
     "comparisons": ["left", "right", "outcome", "winner", "judge"],
-    "items": ["id", "value", "prediction", "std", "group"],
-    "measurements": ["id", "value", "std"],
+    "items": ["id", "value", "prediction", "std", "group", "qualifier"],
+    "measurements": ["id", "value", "std", "qualifier"],
     "rankings": ["list", "id", "rank", "judge"],
     "result": ["id", "prediction", "refined", "lower", "upper"],
-    "truth": ["id", "value"],
+    "truth": ["id", "value", "qualifier"],
 }
+RESULT = (
+    *("refined", "refined_std", "lower", "upper", "n_comparisons", "status"),
+    *("prob_above", "prob_below", "prob_top"),
+)
 MAX_ROWS = dict.fromkeys(COLUMNS, 20_000_000) | {
     "references": 1_000_000,
     "comparisons": 500_000_000,
@@ -59,6 +63,27 @@ def check_height(name: str, role: str, height: int) -> None:
         )
 
 
+class Lines(NamedTuple):
+    """How a delimited file was written."""
+
+    delimiter: str
+    encoding: str
+
+
+class Cells(NamedTuple):
+    """Where a table stands in its workbook. Rows count from 0."""
+
+    content: bytes  # as it was read, since the user may save the file again during a fit
+    suffix: str
+    sheet: str
+    grid: Sequence[Sequence[Any]]
+    header: int
+    rows: np.ndarray
+
+    def column(self, position: int) -> list[Any]:
+        return [self.grid[row][position] for row in self.rows]
+
+
 @dataclass(frozen=True)
 class Table:
     """Columns that load on demand, and all that a message needs to point at a cell.
@@ -74,6 +99,7 @@ class Table:
         decimal: The decimal mark of numbers held as text, if the user stated it.
         usual_decimal: The mark to assume where no cell shows it; None if that would be a guess.
         blank_id_hint: A likely cause of an empty id, added to the remedy.
+        origin: What it takes to give the table back in the form in which it came.
     """
 
     role: str
@@ -86,6 +112,7 @@ class Table:
     decimal: str | None = None
     usual_decimal: str | None = "."
     blank_id_hint: str = ""
+    origin: Lines | Cells | None = None
 
     def __post_init__(self) -> None:
         check_height(self.name, self.role, self.height)
@@ -95,7 +122,10 @@ class Table:
     def part(self, rows: np.ndarray) -> Self:
         """Some of the rows, which messages still place in the whole table."""
         load, place = partial(self._load_part, rows), partial(self._place_part, rows)
-        return replace(self, height=len(rows), load=load, place=place)
+        origin = self.origin
+        if isinstance(origin, Cells):
+            origin = origin._replace(rows=origin.rows[rows])
+        return replace(self, height=len(rows), load=load, place=place, origin=origin)
 
     def _load_part(self, rows: np.ndarray, position: int) -> pl.LazyFrame:
         return self.load(position).select(CELL.gather(rows))
@@ -107,6 +137,9 @@ class Table:
         """Where the column stands, under the user's name for it or else under ours."""
         for name in (self.renames.get(column, column), column):
             found = self._positions.get(header_key(name), [])
+            if len(found) > 1 and header_key(name) in RESULT:  # the user's Status beside our status
+                wants_ours = self.role == "result"
+                found = [i for i in found if (self.headers[i] in RESULT) == wants_ours] or found
             if len(found) > 1:
                 raise InputError(
                     f"{self.name} has {len(found)} columns named {quote(name)}. Keep only one."
@@ -124,6 +157,9 @@ class Table:
 
     def has(self, column: str) -> bool:
         return self.position(column) is not None
+
+    def is_ours(self, position: int) -> bool:
+        return position in map(self.position, COLUMNS[self.role])
 
     def is_filled(self, column: str) -> bool:
         """Whether an optional column is there, with something in it."""

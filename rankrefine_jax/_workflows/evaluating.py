@@ -6,6 +6,7 @@ from rankrefine_jax._data.frames import Frame, frame_like, table_of
 from rankrefine_jax._data.ids import Items, unique_ids
 from rankrefine_jax._data.messages import InputError, counted, warn
 from rankrefine_jax._data.numbers import numbers_or_gaps, numbers_or_limits
+from rankrefine_jax._data.qualifiers import warn_of_unnamed_qualifier
 from rankrefine_jax._data.table import Table
 from rankrefine_jax._workflows.options import Options
 from rankrefine_jax._workflows.paper.methods import Columns
@@ -92,6 +93,7 @@ def matched(result: Table, truth: Table) -> np.ndarray:
     unique_ids(truth)
     rows = Items(unique_ids(result), result.height).find(truth, "id")
     values, censored = numbers_or_limits(truth, "value")
+    warn_of_unnamed_qualifier(truth)
     for fault, faulty in (
         (f"whose id is not in {result.name}", (rows < 0) & np.isfinite(values)),
         ("that are only limits", (rows >= 0) & (censored != 0)),

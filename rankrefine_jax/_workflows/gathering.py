@@ -37,7 +37,7 @@ def study_of(inputs: Inputs, options: Options) -> Study:
     study = replace(
         inputs.whole_study_with(fit.pairing) if fit else inputs.whole_study,
         scores={name: inputs.scores(name) for name in _score_names(inputs, options, fit)},
-        groups={name: inputs.grouping(name) for name in groups},
+        groups={name: inputs.grouping(name, fit.groups[name] if fit else ()) for name in groups},
         bounds=options.bounds or (None, None),
     )
     study = with_features(study, inputs, options, fit)

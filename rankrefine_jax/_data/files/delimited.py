@@ -1,5 +1,6 @@
 """CSV and TSV. Every cell is read as text, so ids stay as typed and numbers are parsed later."""
 
+import codecs
 import csv
 from array import array
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from rankrefine_jax._data.files.grid import HEADER_WITHIN, Reading
 from rankrefine_jax._data.files.stray_quotes import RowPattern
 from rankrefine_jax._data.files.text import opened, wrong_encoding
 from rankrefine_jax._data.messages import InputError, quote
-from rankrefine_jax._data.table import Table, check_height
+from rankrefine_jax._data.table import Lines, Table, check_height
 
 _DELIMITERS = ",;\t|"
 _CHUNK_ROWS = 4096
@@ -51,9 +52,11 @@ def read_delimited(path: Path, reading: Reading) -> Table:
             lambda row: f"line {lines[row]}",
             # Semicolons are the sign of a country in which 1.234 is over a thousand.
             usual_decimal=None if header.delimiter == ";" else ".",
+            origin=Lines(header.delimiter, "utf-8-sig" if has_bom else reading.encoding),
         )
 
     with opened(path, reading) as file:
+        has_bom = file.buffer.peek().startswith(codecs.BOM_UTF8)  # type: ignore[attr-defined]
         header, body = _find_header(file, name, reading)
         headers = table().headers  # a missing column is named before any row is read
         # A file may hold thousands of features, so other columns wait until they are asked for.

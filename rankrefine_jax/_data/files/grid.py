@@ -9,7 +9,17 @@ import polars as pl
 
 from rankrefine_jax._data.frames import cell_text
 from rankrefine_jax._data.messages import InputError, logger, quote
-from rankrefine_jax._data.table import COLUMNS, REQUIRED, Table, as_text, header_key, indispensable
+from rankrefine_jax._data.numbers import shown_mark, split_limits
+from rankrefine_jax._data.table import (
+    COLUMNS,
+    REQUIRED,
+    Cells,
+    Lines,
+    Table,
+    as_text,
+    header_key,
+    indispensable,
+)
 
 HEADER_WITHIN = 100  # rows
 
@@ -81,6 +91,7 @@ class Reading:
         place: Callable[[int], str],
         *,
         usual_decimal: str | None = ".",
+        origin: Lines | Cells | None = None,
     ) -> Table:
         table = Table(
             role=self.role,
@@ -92,6 +103,7 @@ class Reading:
             renames=self.renames,
             decimal=self.decimal,
             usual_decimal=usual_decimal,
+            origin=origin,
         )
         if height and table.headers != list(headers):
             self._check_row_names(table)
@@ -129,7 +141,8 @@ def typed_column(cells: list[Any], reading: Reading) -> pl.Series:
     """Cells that have a type each: numbers if they hold nothing else, and otherwise text."""
     if all(_is_number(cell) or cell == "" for cell in cells):
         return pl.Series([None if cell == "" else float(cell) for cell in cells], dtype=pl.Float64)
-    mark = reading.decimal or "."
+    typed = pl.Series([cell for cell in cells if isinstance(cell, str)], dtype=pl.String)
+    mark = reading.decimal or shown_mark(split_limits(typed)[1]) or "."
     texts = [
         cell_text(cell).replace(".", mark) if type(cell) is float else str(cell).strip()
         for cell in cells

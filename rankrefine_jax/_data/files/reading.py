@@ -4,6 +4,7 @@ from pathlib import Path
 
 from rankrefine_jax._data.files.delimited import read_delimited
 from rankrefine_jax._data.files.grid import Reading
+from rankrefine_jax._data.files.notes import without_notes
 from rankrefine_jax._data.files.parquet import read_parquet
 from rankrefine_jax._data.files.records import read_records
 from rankrefine_jax._data.files.workbook import read_workbook
@@ -37,7 +38,7 @@ def read_table(path: Path, reading: Reading) -> Table:
             )
         if suffix in _JSON_SUFFIXES:
             return read_records(path, reading)
-        return read_workbook(path, reading) if is_workbook else read_delimited(path, reading)
+        return without_notes((read_workbook if is_workbook else read_delimited)(path, reading))
     except OSError as error:
         raise InputError(
             f"{path} cannot be read: {error.strerror or error}. "

@@ -1,32 +1,39 @@
 """Excel workbooks, read cell by cell so that each keeps its type and all its digits."""
 
+import io
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
 from rankrefine_jax._data.files.grid import HEADER_WITHIN, Reading, typed_column
+from rankrefine_jax._data.files.merges import Range, merged_in_ods
 from rankrefine_jax._data.frames import cell_text
 from rankrefine_jax._data.messages import InputError, quote, quote_all
-from rankrefine_jax._data.table import Table, header_key
+from rankrefine_jax._data.table import Cells, Table, header_key
+
+_ODS = b"opendocument.spreadsheet"  # The format puts its name at the start of the archive.
 
 
 class _Sheet(NamedTuple):
     name: str
-    rows: Sequence[Sequence[Any]]
+    rows: list[list[Any]]
     header_index: int
     headers: list[str]
+    merged: Iterable[Range] | None
 
 
 def read_workbook(path: Path, reading: Reading) -> Table:
+    content, suffix = path.read_bytes(), path.suffix.lower()
     try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
+        with CalamineWorkbook.from_filelike(io.BytesIO(content)) as workbook:
             sheet = _choose_sheet(workbook, path, reading)
     except CalamineError as error:
         raise InputError(
@@ -39,14 +46,27 @@ def read_workbook(path: Path, reading: Reading) -> Table:
         for index, row in enumerate(sheet.rows)
         if index > sheet.header_index and row != header and any(str(cell).strip() for cell in row)
     ]
+    _fill_down(
+        sheet, merged_in_ods(content, sheet.name) if _ODS in content[:100] else sheet.merged or ()
+    )
+    cells = Cells(content, suffix, sheet.name, sheet.rows, sheet.header_index, np.array(kept, int))
 
     @cache
     def load(position: int) -> pl.LazyFrame:
-        cells = [sheet.rows[index][position] for index in kept]
-        return typed_column(cells, reading).to_frame("cell").lazy()
+        return typed_column(cells.column(position), reading).to_frame("cell").lazy()
 
     name = f"{path}, sheet {quote(sheet.name)}"
-    return reading.table(name, sheet.headers, len(kept), load, lambda row: f"row {kept[row] + 1}")
+    return reading.table(
+        name, sheet.headers, len(kept), load, lambda row: f"row {kept[row] + 1}", origin=cells
+    )
+
+
+def _fill_down(sheet: _Sheet, merged: Iterable[Range]) -> None:
+    """A merged cell holds for each of its rows. One that spans columns belongs to the first."""
+    for (top, column), (bottom, _) in merged:
+        if top > sheet.header_index and column < len(sheet.headers):
+            for row in sheet.rows[top + 1 : bottom + 1]:
+                row[column] = sheet.rows[top][column]
 
 
 def _choose_sheet(workbook: CalamineWorkbook, path: Path, reading: Reading) -> _Sheet:
@@ -74,9 +94,12 @@ def _choose_sheet(workbook: CalamineWorkbook, path: Path, reading: Reading) -> _
 
 
 def _load(workbook: CalamineWorkbook, path: Path, name: str, reading: Reading) -> _Sheet | None:
+    merged = None
     try:
         with _without_stderr():
-            rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            sheet = workbook.get_sheet_by_name(name)
+            merged = sheet.merged_cell_ranges
+            rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
     except BaseException as error:
         if type(error).__name__ != "PanicException":  # a class that cannot be imported
             raise
@@ -85,7 +108,7 @@ def _load(workbook: CalamineWorkbook, path: Path, name: str, reading: Reading) -
     if not top:
         return None
     index = max(range(len(top)), key=lambda index: reading.likeness(top[index]))
-    return _Sheet(name, rows, index, top[index])
+    return _Sheet(name, rows, index, top[index], merged)
 
 
 def _rows_by_openpyxl(path: Path, name: str) -> list[list[Any]]:
