@@ -11,7 +11,7 @@ from typing import NamedTuple, TextIO
 
 import polars as pl
 
-from rankrefine_jax._data.files.grid import HEADER_WITHIN, Reading
+from rankrefine_jax._data.files.grid import HEADER_WITHIN, Reading, on_demand
 from rankrefine_jax._data.files.stray_quotes import RowPattern
 from rankrefine_jax._data.files.text import opened, wrong_encoding
 from rankrefine_jax._data.messages import InputError, quote
@@ -36,19 +36,17 @@ def read_delimited(path: Path, reading: Reading) -> Table:
     lines = array("I")
     columns: dict[int, pl.Series] = {}
 
-    def load(position: int) -> pl.LazyFrame:
-        if position not in columns:
-            with opened(path, reading) as again:
-                rows = _rows(*_find_header(again, name, reading), name, reading, array("I"))
-                columns.update(_columns(rows, [position], name, reading))
-        return columns[position].to_frame("cell").lazy()
+    def read(positions: list[int]) -> dict[int, pl.Series]:
+        with opened(path, reading) as again:
+            rows = _rows(*_find_header(again, name, reading), name, reading, array("I"))
+            return _columns(rows, positions, name, reading)
 
     def table() -> Table:
         return reading.table(
             name,
             header.cells,
             len(lines),
-            load,
+            on_demand(columns, len(header.cells), read),
             lambda row: f"line {lines[row]}",
             # Semicolons are the sign of a country in which 1.234 is over a thousand.
             usual_decimal=None if header.delimiter == ";" else ".",
@@ -59,8 +57,7 @@ def read_delimited(path: Path, reading: Reading) -> Table:
         has_bom = file.buffer.peek().startswith(codecs.BOM_UTF8)  # type: ignore[attr-defined]
         header, body = _find_header(file, name, reading)
         headers = table().headers  # a missing column is named before any row is read
-        # A file may hold thousands of features, so other columns wait until they are asked for.
-        # A pipe cannot be read twice.
+        # Other columns wait until they are asked for, but a pipe cannot be read twice.
         wanted = [i for i, h in enumerate(headers) if reading.is_known(h) or not path.is_file()]
         columns.update(_columns(_rows(header, body, name, reading, lines), wanted, name, reading))
     return table()

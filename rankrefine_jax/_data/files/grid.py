@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import polars as pl
@@ -26,6 +27,7 @@ HEADER_WITHIN = 100  # rows
 # What pandas and readr call a column that had no name.
 _NO_NAME = re.compile(r"unnamed: 0|__index_level_0__|\.\.\.1")
 _RIVALS = 3  # ids stand early, and each column of a text file costs a pass over it
+_SINGLE_PASSES = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +137,24 @@ def _holds_serial_numbers(cells: pl.LazyFrame) -> bool:
         return False
     text = cells.select(as_text(dtype).fill_null("")).collect().to_series()
     return bool(text.str.contains(r"^[0-9]+$").all() and text.is_unique().all())
+
+
+def on_demand(
+    columns: dict[int, pl.Series], width: int, read: Callable[[list[int]], dict[int, pl.Series]]
+) -> Callable[[int], pl.LazyFrame]:
+    """Loads the columns of a text file, where each `read` of further ones is a pass over it.
+
+    A few come singly, which spares the memory of a wide file's others. Then all the rest come.
+    """
+    passes = count()
+
+    def load(position: int) -> pl.LazyFrame:
+        if position not in columns:
+            wanted = [position] if next(passes) < _SINGLE_PASSES else range(width)
+            columns.update(read([i for i in wanted if i not in columns]))
+        return columns[position].to_frame("cell").lazy()
+
+    return load
 
 
 def typed_column(cells: list[Any], reading: Reading) -> pl.Series:

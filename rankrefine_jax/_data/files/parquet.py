@@ -19,8 +19,10 @@ def read_parquet(path: Path, reading: Reading) -> Table:
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InputError(f"{path} cannot be read as Parquet ({error}). Write it again.") from None
 
+    dtypes = schema.dtypes()
+
     def load(position: int) -> pl.LazyFrame:
-        cell, dtype = pl.nth(position), schema.dtypes()[position]
+        cell, dtype = pl.nth(position), dtypes[position]
         if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-")):
             cell = cell.to_physical().cast(pl.Datetime(dtype.time_unit, "UTC"))
         return scan.select(cell=cell)

@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from rankrefine_jax._data.files.grid import Reading, typed_column
+from rankrefine_jax._data.files.grid import Reading, on_demand, typed_column
 from rankrefine_jax._data.files.text import opened, wrong_encoding
 from rankrefine_jax._data.messages import InputError, quote
 from rankrefine_jax._data.table import Table, check_height
@@ -26,18 +26,16 @@ def read_records(path: Path, reading: Reading) -> Table:
         path, reading, lambda key: reading.is_known(key) or not is_file
     )
 
-    def load(position: int) -> pl.LazyFrame:
-        key = headers[position]
-        if key not in columns:
-            columns.update(_scan(path, reading, key.__eq__)[-1])
-        return columns[key].to_frame("cell").lazy()
+    def read(positions: list[int]) -> dict[int, pl.Series]:
+        return _scan(path, reading, {headers[i] for i in positions}.__contains__)[-1]
 
+    load = on_demand(columns, len(headers), read)
     return reading.table(str(path), headers, len(numbers), load, lambda i: f"{unit} {numbers[i]}")
 
 
 def _scan(
     path: Path, reading: Reading, is_wanted: Callable[[str], bool]
-) -> tuple[str, "array[int]", list[str], dict[str, pl.Series]]:
+) -> tuple[str, "array[int]", list[str], dict[int, pl.Series]]:
     """What a record is called, the records' numbers, all their keys, and the wanted columns."""
     numbers, keys = array("I"), dict[str, None]()
     cells: dict[str, list[Any]] = {}
@@ -62,7 +60,7 @@ def _scan(
     if not numbers:
         raise InputError(f"{path} is empty. {_REMEDY}")
     try:
-        columns = {key: typed_column(column, reading) for key, column in cells.items()}
+        columns = {i: typed_column(cells[x], reading) for i, x in enumerate(keys) if x in cells}
     except UnicodeError as error:  # JSON can escape half of a character
         raise InputError(f"{path} holds broken text ({error}). Export it again.") from None
     return unit, numbers, list(keys), columns

@@ -1,13 +1,17 @@
-"""Merged cells, and lines that are no rows of the table."""
+"""Merged cells, lines that are no rows of the table, and very many columns."""
 
 import shutil
 import subprocess
+from unittest.mock import Mock
 
 import pandas as pd
+import polars as pl
 import pytest
 
 from rankrefine_jax import DataWarning
 from rankrefine_jax._cli.files import read_inputs
+from rankrefine_jax._data.files import delimited, records
+from rankrefine_jax._data.files.text import opened
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -70,6 +74,27 @@ def test_a_fence_may_close_the_answers(clean, read, assert_clean):
 def test_a_closing_row_that_could_be_an_item_is_kept_and_named(line, tmp_path):
     with pytest.warns(DataWarning, match="line 12.*read as items"):
         assert ids(tmp_path / "items.csv", TABLE + line) == [*IDS, line.split(",")[0]]
+
+
+def test_a_query_with_only_a_smiles_is_no_note(tmp_path):
+    text = "id,smiles,value\na,CO,1\nb,CN,2\nVendor: X,CF,\nthe salt of b,C[NH3+],\nNote: redone\n"
+    with pytest.warns(DataWarning, match="1 line of notes"):
+        assert ids(tmp_path / "items.csv", text) == ["a", "b", "Vendor: X", "the salt of b"]
+
+
+@pytest.mark.parametrize(("module", "write"), [(delimited, "write_csv"), (records, "write_ndjson")])
+def test_more_columns_take_no_more_passes_over_a_file(module, write, tmp_path, monkeypatch):
+    passes = []
+    for width in (40, 80):
+        columns = {f"emb_{i}": [i + 0.5, -i] for i in range(width)}
+        frame = pl.DataFrame({"id": ["a", "b"], "value": [None, 1]} | columns)
+        path = tmp_path / f"items.{write.removeprefix('write_')}"
+        getattr(frame, write)(path)
+        monkeypatch.setattr(module, "opened", spy := Mock(wraps=opened))
+        inputs = read_inputs(None, None, None, items=path)
+        assert {name: inputs.numbers(name).tolist() for name in columns} == columns
+        passes.append(spy.call_count)
+    assert passes[0] == passes[1]
 
 
 def test_ids_may_all_look_like_notes(tmp_path):
