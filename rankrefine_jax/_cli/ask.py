@@ -114,7 +114,7 @@ def run(
     interruption, run the same command again: it goes on from the log.
     """
     from rankrefine_jax._cli.files import paths_among, read_inputs, write_output
-    from rankrefine_jax._cli.results import result_table
+    from rankrefine_jax._cli.results import result_table, write_result
     from rankrefine_jax._judges.job import check_description, run_job
     from rankrefine_jax._judges.judge import JudgeError
     from rankrefine_jax._judges.language_model import LanguageModel
@@ -207,8 +207,9 @@ def run(
         write_output(with_ids(inputs, answers.comparisons), save_comparisons)
     with progress_bar("Refining"):
         answered = with_comparisons(inputs, answers.comparisons.drop_nulls("outcome"))
-        table, _ = result_table(answered, study_of(answered, options), options, output)
-    write_output(table, output)
+        study = study_of(answered, options)
+        table, _ = result_table(answered, study, options)
+    write_result(table, inputs.sheet, output, study)
 
 
 def _given(context: Context, **options: Any) -> dict[str, Any]:

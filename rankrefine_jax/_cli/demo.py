@@ -39,7 +39,7 @@ def run(*, folder: Folder = Path("rankrefine-demo")) -> None:
         check_page(page, options)
         inputs = read_inputs(paths["predictions"], paths["references"], [paths["comparisons"]])
         solution = solution_of(inputs.whole_study, options)
-        _, result = result_table(inputs, solution.study, options, None, solution=solution)
+        _, result = result_table(inputs, solution.study, options, solution=solution)
 
     before, after = (
         np.abs(inputs.in_given_order(result[name]) - truth).mean()

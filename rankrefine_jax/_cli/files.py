@@ -9,7 +9,13 @@ import polars as pl
 
 from rankrefine_jax._data.files.grid import Reading
 from rankrefine_jax._data.files.reading import WORKBOOK_SUFFIXES, read_table
-from rankrefine_jax._data.files.writing import check_output, write_table
+from rankrefine_jax._data.files.writing import (
+    PLAIN_CSV,
+    Dialect,
+    check_output,
+    write_csv,
+    write_table,
+)
 from rankrefine_jax._data.inputs import Inputs
 from rankrefine_jax._data.messages import InputError, counted, logger, quote, quote_all
 from rankrefine_jax._data.table import COLUMNS, Table, header_key
@@ -99,15 +105,13 @@ def read_tables(
     return tables
 
 
-def write_output(frame: pl.DataFrame, output: Path | None) -> None:
+def write_output(frame: pl.DataFrame, output: Path | None, dialect: Dialect = PLAIN_CSV) -> None:
     """Write to the file, or else as UTF-8 CSV to standard output."""
     if output:
-        write_table(frame, output)
+        write_table(frame, output, dialect)
         logger.info("Wrote %s to %s.", counted(frame.height, "row"), output)
         return
-    sys.stdout.buffer.write(frame.clear().write_csv().encode())
-    for rows in frame.iter_slices():
-        sys.stdout.buffer.write(rows.write_csv(include_header=False).encode())
+    write_csv(frame, sys.stdout.buffer, dialect)
     sys.stdout.buffer.flush()
 
 
@@ -133,7 +137,8 @@ def _parse_rename(entry: str) -> tuple[list[str], str, str]:
         known = dict.fromkeys(name for names in COLUMNS.values() for name in names)
         raise InputError(
             f"--column {quote(entry)} is not understood. Write COLUMN=NAME or TABLE.COLUMN=NAME, "
-            f"where NAME is the header in your file and COLUMN is one of {quote_all(known)}."
+            "where NAME is the header in your file and COLUMN is one of "
+            f"{quote_all(known, len(known))}."
         )
     return roles, ours, theirs
 

@@ -72,8 +72,8 @@ def run(
     The inputs are CSV, TSV, Parquet or xlsx files. With --items, the result is that table with
     more columns. Otherwise it has one row for each query.
     """
-    from rankrefine_jax._cli.files import paths_among, read_inputs, write_output
-    from rankrefine_jax._cli.results import result_table, solution_of
+    from rankrefine_jax._cli.files import paths_among, read_inputs
+    from rankrefine_jax._cli.results import result_table, solution_of, write_result
     from rankrefine_jax._plots.subject import Subject
     from rankrefine_jax._workflows.gathering import study_of
     from rankrefine_jax._workflows.page.request import check_page, request_of
@@ -138,8 +138,8 @@ def run(
     with progress_bar("Refining"), noting_warnings(noted):
         fitted = subject.fitted_options if plots and subject.study.n_queries else options
         solution = solution_of(subject.study, fitted) if report else None
-        table, columns = result_table(inputs, subject.study, fitted, output, means_by, solution)
-    write_output(table, output)
+        table, columns = result_table(inputs, subject.study, fitted, means_by, solution)
+    write_result(table, None if means_by else inputs.sheet, output, subject.study)
     if report and solution:
         from rankrefine_jax._workflows.calibrated.report import assess
         from rankrefine_jax._workflows.page.writing import write_page

@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from rankrefine_jax._data.frames import kept_headers
+from rankrefine_jax._cli.files import write_output
+from rankrefine_jax._data.files.returning import returned, write_into_workbook
 from rankrefine_jax._data.inputs import Inputs
+from rankrefine_jax._data.messages import counted, logger
 from rankrefine_jax._data.study import Study
-from rankrefine_jax._data.table import as_text
+from rankrefine_jax._data.table import Table
 from rankrefine_jax._workflows.calibrated.means import group_means
 from rankrefine_jax._workflows.calibrated.method import item_columns, solved
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
@@ -22,23 +24,19 @@ from rankrefine_jax._workflows.refining import (
     with_status_words,
 )
 
-# Text that a number keeps whole: no leading zero, and no more digits than a float holds.
-_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?$"
-
 
 def result_table(
     inputs: Inputs,
     study: Study,
     options: Options,
-    output: Path | None,
     means_by: str | None = None,
     solution: SolvedStudy | None = None,
 ) -> tuple[pl.DataFrame, Columns]:
-    """The table to write, and the queries' columns for the plots."""
+    """The table for `write_result`, and the queries' columns for the plots."""
     if options.method != "calibrated" or not (inputs.sheet or means_by or solution):
         columns = refine_study(study, options)
         if inputs.sheet:
-            return _sheet_table(inputs, with_references(columns, study), output), columns
+            return _sheet_table(inputs, with_references(columns, study)), columns
         return _query_table(inputs, columns), columns
     solution = solution or solution_of(study, options)
     whole = with_status_words(item_columns(solution, options), study)
@@ -49,7 +47,24 @@ def result_table(
         return plain_table(group_means(solution, means_by, options.level)), columns
     if not inputs.sheet:
         return _query_table(inputs, columns), columns
-    return _sheet_table(inputs, whole, output), columns
+    return _sheet_table(inputs, whole), columns
+
+
+def write_result(
+    table: pl.DataFrame, sheet: Table | None, output: Path | None, study: Study
+) -> None:
+    """Write a result alone, or else as further columns of the sheet whose rows it has."""
+    if sheet is None:
+        write_output(table, output)
+    elif write_into_workbook(sheet, table, output):
+        logger.info(
+            "Wrote a copy of the workbook, with %s of results, to %s.",
+            counted(table.height, "row"),
+            output,
+        )
+    else:
+        whole, dialect = returned(sheet, table, output, [*study.scores, *study.content.features])
+        write_output(whole, output, dialect)
 
 
 def solution_of(study: Study, options: Options) -> SolvedStudy:
@@ -63,29 +78,10 @@ def _query_table(inputs: Inputs, columns: Mapping[str, np.ndarray]) -> pl.DataFr
     return plain_table(ordered).insert_column(0, inputs.predictions.text("id").alias("id"))
 
 
-def _sheet_table(
-    inputs: Inputs, columns: Mapping[str, np.ndarray], output: Path | None
-) -> pl.DataFrame:
-    """Every column of the sheet as it was read, and these over the study's items."""
-    assert inputs.sheet
-    sheet, given = inputs.sheet, {}
-    keeps_types = output is not None and output.suffix.lower() in (".xlsx", ".parquet")
-    for position, name in enumerate(kept_headers(sheet.headers)):
-        cells = sheet.load(position).collect().to_series()
-        if cells.dtype == pl.String:
-            cells = cells.replace("", None)
-            if (
-                keeps_types
-                and position != sheet.position("id")
-                and cells.str.contains(_NUMBER).all()
-            ):
-                cells = cells.cast(pl.Float64)
-        elif cells.dtype.is_float() and not keeps_types:
-            cells = cells.to_frame().select(as_text(cells.dtype)).to_series()
-        if name is not None and (name.strip() or cells.count()):
-            given[f"{name} ({position + 1})" if name in given or not name else name] = cells
+def _sheet_table(inputs: Inputs, columns: Mapping[str, np.ndarray]) -> pl.DataFrame:
+    """Columns over the study's items, in the order of the sheet."""
     order = np.argsort(inputs.sheet_rows)
-    return pl.DataFrame(given).hstack(plain_table({name: x[order] for name, x in columns.items()}))
+    return plain_table({name: x[order] for name, x in columns.items()})
 
 
 def plain_table(columns: Mapping[str, np.ndarray]) -> pl.DataFrame:

@@ -11,14 +11,10 @@ import polars as pl
 
 from rankrefine_jax._data.inputs import Inputs
 from rankrefine_jax._data.messages import InputError, quote, warn
-from rankrefine_jax._data.table import Table
+from rankrefine_jax._data.table import RESULT, Table
 
 Frame = Any  # a pandas or Polars DataFrame
 
-_RESULT = (
-    *("refined", "refined_std", "lower", "upper", "n_comparisons", "status"),
-    *("prob_above", "prob_below", "prob_top"),
-)
 _PANDAS_HINT = " pandas reads an id such as NA as missing, unless given keep_default_na=False."
 
 
@@ -59,14 +55,18 @@ def sheet_frame(items: Frame, inputs: Inputs, columns: Mapping[str, np.ndarray])
     ).to_native()
 
 
+def is_result(headers: Sequence[str]) -> bool:
+    return set(RESULT[:6]) <= set(headers)
+
+
 def kept_headers(headers: Sequence[str]) -> list[str | None]:
     """What a sheet's columns are called beside a new result. An earlier result's are `None`."""
-    is_earlier = set(_RESULT[:6]) <= set(headers)
+    is_earlier = is_result(headers)
     kept: list[str | None] = []
     for header in headers:
-        if header in _RESULT and not is_earlier:
+        if header in RESULT and not is_earlier:
             warn(f"The column {quote(header)} is kept as '{header}_given', beside the result's.")
-        kept.append(header if header not in _RESULT else None if is_earlier else f"{header}_given")
+        kept.append(header if header not in RESULT else None if is_earlier else f"{header}_given")
     return kept
 
 

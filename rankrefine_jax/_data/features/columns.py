@@ -6,9 +6,10 @@ from fnmatch import fnmatchcase
 import numpy as np
 import polars as pl
 
+from rankrefine_jax._data.frames import is_result
 from rankrefine_jax._data.messages import InputError, quote
 from rankrefine_jax._data.numbers import numbers_or_gaps
-from rankrefine_jax._data.table import CELL, Table, header_key
+from rankrefine_jax._data.table import CELL, RESULT, Table, header_key
 
 _NO_LIST = "is not a list of finite numbers", "Write it as [0.1, 0.2], or leave the cell empty."
 
@@ -16,9 +17,10 @@ _NO_LIST = "is not a list of finite numbers", "Write it as [0.1, 0.2], or leave 
 def matching(table: Table, patterns: Sequence[str]) -> tuple[str, ...]:
     """The columns of these names, or that match a pattern such as `emb_*`."""
     found: dict[str, str] = {}
+    own = [x for x in table.headers if x not in RESULT or not is_result(table.headers)]
     for pattern in patterns:
         names = [pattern] * table.has(pattern) or [
-            name for name in table.headers if fnmatchcase(header_key(name), header_key(pattern))
+            name for name in own if fnmatchcase(header_key(name), header_key(pattern))
         ]
         if not names:
             table.require(pattern)
@@ -37,7 +39,8 @@ def numbers_or_lists(table: Table, column: str) -> np.ndarray:
         return _stacked(table, column, table.cells(column).select(numbers).collect().to_series())
     if dtype == pl.String and (text := table.text(column)).str.starts_with("[").any():
         # As JSON, Python and NumPy write a list.
-        words = text.str.strip_chars("[] ").str.extract_all(r"[^\s,]+")
+        words = text.str.strip_chars("[] ").str.replace_all("null|None", "nan")
+        words = words.str.extract_all(r"[^\s,]+")
         lists = words.cast(pl.List(pl.Float64), strict=False)
         is_odd = lists.list.drop_nulls().list.len() < words.list.len()
         table.check(column, (is_odd | ~text.str.ends_with("]")).fill_null(False), *_NO_LIST)

@@ -2,6 +2,8 @@
 
 import io
 from collections.abc import Callable, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from math import ceil
 from typing import Any
 
@@ -19,6 +21,12 @@ _CHARACTER_WIDTH, _LINE_HEIGHT, _TALLEST_ROW = 7, 20, 545
 _SHARPNESS = 2
 # The text format also keeps a typed "=" from starting a formula.
 _TEXT = {"num_format": "@", "valign": "top"}
+_MOMENTS = {
+    date: "yyyy-mm-dd",
+    datetime: "yyyy-mm-dd hh:mm:ss",
+    time: "hh:mm:ss",
+    timedelta: "[h]:mm:ss",
+}
 
 
 def results_workbook(frame: pl.DataFrame) -> bytes:
@@ -28,8 +36,10 @@ def results_workbook(frame: pl.DataFrame) -> bytes:
         _write_header(
             sheet, 0, frame, list(map(_width, frame)), formats, book.add_format({"bold": 1})
         )
+        moments = {kind: book.add_format({"num_format": x}) for kind, x in _MOMENTS.items()}
         for row, cells in enumerate(frame.iter_rows(), start=1):
-            _write_row(sheet, row, cells, formats)
+            styles = [moments.get(type(x), style) for x, style in zip(cells, formats, strict=True)]
+            _write_row(sheet, row, cells, styles)
 
     return _workbook(fill)
 
@@ -86,7 +96,8 @@ def _workbook(fill: Callable[[Any], None]) -> bytes:
 
 
 def _width(column: pl.Series) -> float:
-    texts = column.drop_nulls().head(1000).to_list() if column.dtype == pl.String else []
+    is_wide = column.dtype in (pl.String, pl.Datetime)
+    texts = map(str, column.drop_nulls().head(1000)) if is_wide else ()
     return min(max(max([len(column.name), *map(len, texts)]) + 2, 12), 60)
 
 
@@ -106,12 +117,19 @@ def _write_header(
 
 def _write_row(sheet: Any, row: int, cells: Sequence[Any], formats: list[Any]) -> None:
     for position, (cell, style) in enumerate(zip(cells, formats, strict=True)):
-        if isinstance(cell, str):
-            sheet.write_string(row, position, cell, style)
-        elif cell is None:
-            sheet.write_blank(row, position, None, style)
+        if _is_text(cell):
+            sheet.write_string(row, position, str(cell), style)
         else:
-            sheet.write_number(row, position, cell)
+            sheet.write(row, position, cell if cell == cell else None, style)
+
+
+def _is_text(cell: object) -> bool:
+    """A spreadsheet has 15 digits, no time zones, and no dates before 1900."""
+    if isinstance(cell, date):
+        return cell.year < 1900 or getattr(cell, "tzinfo", None) is not None
+    if isinstance(cell, int | Decimal):
+        return len(Decimal(cell).as_tuple().digits) > 15
+    return isinstance(cell, str)
 
 
 def _pictures(frame: pl.DataFrame) -> tuple[list[int], dict[str, bytes]]:

@@ -126,3 +126,14 @@ def test_a_full_disk_behind_standard_output_gives_one_message():
         run = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     assert run.returncode == 1
     assert run.stderr.splitlines()[-1].startswith("Error: Standard output cannot be written: No sp")
+
+
+def test_columns_beyond_a_sheet_s_last_are_not_dropped(tmp_path):
+    with pytest.raises(InputError, match="16,384 columns"):
+        write_table(pl.DataFrame({str(i): [i] for i in range(16_385)}), tmp_path / "out.xlsx")
+
+
+def test_an_id_that_looks_like_an_escape_survives_a_workbook(tmp_path, read):
+    frame = pl.DataFrame({"id": ["Mpro_x0072_0A"], "prediction": 1.0})
+    write_table(frame, path := tmp_path / "out.xlsx")
+    assert read(predictions=path).ids[0] == "Mpro_x0072_0A"
