@@ -18,6 +18,7 @@ MAP = (Path(__file__).parents[1] / "docs" / "contributing.md").read_text(encodin
 FOLDERS = [Path(name) for name in re.findall(r"^\| `([\w./]+)/` \|", MAP, re.MULTILINE)]
 # NumPy and SciPy come with JAX.
 ARRAY_LIBRARIES = {"jax", "jaxtyping", "numpy", "scipy", "optax", "chex", "rankrefine_jax"}
+ARRAY_LIBRARIES |= {"threadpoolctl"}  # It only sets the threads of NumPy's linear algebra.
 
 
 def nodes(path):
