@@ -1,6 +1,6 @@
 """Times `fit_table(...).table()` on large simulated studies, beside the ridge stack.
 
-python -m benchmarks.scale [--items N ...]
+python -m benchmarks.scale [--items N ...] [--features D]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,9 +43,7 @@ def measure(n: int) -> dict[str, object]:
     """The peak memory is the first run's, and the time the second's, which compiles nothing."""
     items, pairs, truth = simulated(n)
     rr.fit_table(items, pairs).table()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    peak = _peak_gigabytes()
     result, seconds = timed(lambda: rr.fit_table(items, pairs).table())
     ours, lower, upper = result["refined", "lower", "upper"].to_numpy().T
     theirs, of_stack = timed(stack.predict, items, pairs, [])
@@ -52,19 +51,39 @@ def measure(n: int) -> dict[str, object]:
     return {
         "items": f"{n:,}",
         "seconds": seconds,
-        "peak GB": peak / 1e9,
+        "peak GB": peak,
         "time over the stack's": seconds / of_stack,
         "error over the stack's": errors[0] / errors[1],
         "coverage": np.mean(((lower <= truth) & (truth <= upper))[REFERENCES:]),
     }
 
 
+def with_features(n: int, width: int) -> dict[str, object]:
+    """Features of noise, beside none."""
+    items, pairs, _ = simulated(n)
+    items = items.with_columns(x=np.random.default_rng(1).standard_normal((n, width), np.float32))
+    rr.fit_table(items, pairs, features="x").table()
+    peak = _peak_gigabytes()
+    rr.fit_table(items, pairs).table()
+    _, seconds = timed(lambda: rr.fit_table(items, pairs, features="x").table())
+    _, without = timed(lambda: rr.fit_table(items, pairs).table())
+    return {"items": f"{n:,}", "seconds": seconds, "peak GB": peak, "over none": seconds / without}
+
+
+def _peak_gigabytes() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--items", type=int, nargs="+", default=[10**4, 10**5])
+    parser.add_argument("--features", type=int, help="time so many features, beside none")
+    arguments = parser.parse_args()
+    run = partial(with_features, width=arguments.features) if arguments.features else measure
     # A process for each size, so that each has a peak of its own.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        rows = pool.map(measure, parser.parse_args().items, chunksize=1)
+        rows = pool.map(run, arguments.items, chunksize=1)
     print(markdown(pl.DataFrame(rows)))
 
 

@@ -26,7 +26,8 @@ from rankrefine_jax._workflows.options import Options
 
 _NONE = -12.0  # a logarithm or a logit
 _UNCERTAINTY = "the parameters' uncertainty"
-PARTS: dict[str, dict[str, float]] = {f"`{name}`": {name: _NONE} for name in TERMS} | {
+_TERMS = [name for name in TERMS if name not in ("features", "taste")]  # see the section features
+PARTS: dict[str, dict[str, float]] = {f"`{name}`": {name: _NONE} for name in _TERMS} | {
     "the random effects": {"log_group_spread": _NONE},
     "the scores' relevances": {"log_relevance": 0},
     "the prediction's slope": {"prediction_slope": 0},

@@ -65,6 +65,10 @@ class Model(NamedTuple):
     def kernels(self) -> dict[str, Kernel]:
         return {} if self.standards.basis is None else self.standards.basis.kernels
 
+    @property
+    def quantiles(self) -> Array:
+        return self.standards.quantiles
+
     def design(self, items: Items, is_query: Array, members: Array) -> Design:
         return design_of(self.terms, items, self.standards, is_query, members)
 
@@ -76,7 +80,7 @@ class Model(NamedTuple):
         )
         # The first column holds the means, and the others the loadings.
         table = jnp.column_stack([coefficients.mean, coefficients.root])
-        in_value, apart = (matmul(design.columns, x) for x in design.by_column(table))
+        in_value, apart = (matmul(design.at(p).columns, x) for x in design.by_column(table))
         signal, perception = in_value, residual.rho * in_value + apart
         fitted_var = jnp.zeros_like(design.levels, table.dtype)
         for g, effect in enumerate(self.random_effects):
@@ -87,6 +91,11 @@ class Model(NamedTuple):
         moved, perceived, log_widened = self._sensitivities(
             design, residual, in_value[:, 0], signal[:, 0]
         )
+        if design.fellows is not None:
+            root = self.parameter_root["between_groups"][None]
+            more, more_apart = (matmul(design.fellows, x[:, :1]) for x in design.by_column(table))
+            moved += more * root
+            perceived += (residual.rho * more + more_apart) * root
         of_signal, of_perception = (
             x[:, 1:].at[:, -by.shape[1] :].add(by)
             for x, by in ((signal, moved), (perception, perceived))

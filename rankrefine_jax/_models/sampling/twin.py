@@ -211,7 +211,7 @@ def _given_effects(
 ) -> ItemFactors:
     warp, coefficients = Warp.of(arranged.scale, p), design.spreads(p) * coefficients
     residual = residual_of(design, arranged.standards, warp, p)
-    signal, apart = (matmul(design.columns, x) for x in design.by_column(coefficients))
+    signal, apart = (matmul(design.at(p).columns, x) for x in design.by_column(coefficients))
     perception, none = residual.rho * signal + apart, jnp.zeros_like(signal)
     for g, effect in enumerate(effects):
         signal += jnp.exp(p["log_group_spread"][g]) * jnp.pad(effect, (0, 1))[design.levels[:, g]]

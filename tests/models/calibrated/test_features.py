@@ -92,6 +92,20 @@ def test_labels_spread_to_similar_items_and_the_intervals_hold():
     assert 0.84 < found[:, 1].mean() < 0.97
 
 
+@pytest.mark.slow
+def test_what_features_mean_within_groups_is_not_forced_on_their_means():
+    """The value is a feature less its group's mean, and the judge compares within groups."""
+    rng, group = np.random.default_rng(0), np.arange(N) // 10
+    x = rng.standard_normal((N, 4)) + 1.5 * rng.standard_normal((25, 4))[group]
+    truth = x[:, 0] - x[:, 0].reshape(25, 10).mean(axis=1)[group] + 0.3 * rng.standard_normal(N)
+    left = rng.integers(0, N, 1500)
+    right = left // 10 * 10 + (left + rng.integers(1, 10, 1500)) % 10
+    values = np.where(np.arange(N) < KNOWN, truth, np.nan)  # Only four groups are measured.
+    outcomes = 1.0 * (truth[left] > truth[right])
+    found = rr.infer(values, left, right, outcomes, features=x, groups=group).posterior.median
+    assert np.reshape(found, (25, 10)).mean(axis=1).std() < 0.3  # The feature's is 1.5.
+
+
 def test_a_judge_s_taste_is_not_taken_for_value():
     without, fair, partial = (
         np.mean([graded(*drawn(seed, *how)) for seed in range(4)], axis=0)

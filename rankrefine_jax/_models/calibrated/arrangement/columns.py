@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from rankrefine_jax._models.calibrated.arrangement.labels import robust_spread
-from rankrefine_jax._models.calibrated.model.covariates import QUANTILES, Standards
+from rankrefine_jax._models.calibrated.model.covariates import LEVELS, Standards
 from rankrefine_jax._models.calibrated.model.tables import Items
 from rankrefine_jax._models.calibrated.model.warp import Scale
 
@@ -64,8 +64,7 @@ def _without_codes(column: np.ndarray) -> np.ndarray:
 
 def _standard(column: np.ndarray, middle: float) -> tuple[np.ndarray, np.ndarray, float, float]:
     ordered = np.sort(column) if len(column) else np.array([middle])
-    levels = np.linspace(0, 1, QUANTILES)
-    quantiles = np.quantile(ordered, np.sin(levels * np.pi / 2) ** 2)
+    quantiles = np.quantile(ordered, LEVELS)
     ranks = sum(np.searchsorted(ordered, quantiles, side) for side in ("left", "right")) / 2
     inner = np.clip(ordered, *np.quantile(ordered, [0.01, 0.99], method="nearest"))
     inner = inner if np.ptp(inner) else ordered

@@ -75,7 +75,7 @@ def log_evidence_of_items(
     warp, counts = Warp.of(data.scale, p), [len(levels) for levels in data.standards.levels]
     residual = residual_of(data.design, data.standards, warp, p)
     references = references_of(data.labels, warp, p["log_label_noise"])
-    regression = regress(p, data.design, counts, residual, references, on_labels, on_items)
+    regression = regress(p, data.design.at(p), counts, residual, references, on_labels, on_items)
     factors = FactorGraph(p, lax.stop_gradient(regression.cavity), residual.noise, references, None)
 
     cavity, noise = propagation.label_cavities(factors, on_items)

@@ -1,9 +1,10 @@
 """The items' predictions, scores, groups and features, standardised. No parameter enters here."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
@@ -11,6 +12,7 @@ from rankrefine_jax._models.calibrated.model.kernel import Basis
 from rankrefine_jax._models.calibrated.model.tables import Items
 
 QUANTILES = 33
+LEVELS = np.sin(np.linspace(0, np.pi / 2, QUANTILES)) ** 2  # of those quantiles
 _UNIQUENESS = 0.3  # the part of a column's variance that it shares with no other
 _REACH = 3.0  # in standard deviations: the most by which a score counts as untested
 
@@ -49,6 +51,7 @@ class Covariates(NamedTuple):
     pool_distance: Array
     basis: Float[Array, "items rank"]  # see `Basis.columns`
     outside_basis: Float[Array, " items"]
+    fellows: Any  # what its fellows add to the basis's mean over an item's group, or None
 
 
 def covariates_of(
@@ -96,6 +99,7 @@ def covariates_of(
         pool_distance=standards.pool_distance,
         basis=basis,
         outside_basis=outside,
+        fellows=_from_fellows(basis, members[:, 0]) if basis.size and members.size else None,
     )
 
 
@@ -111,6 +115,12 @@ def place_in(listed: Array, ids: Array) -> Array:
         return jnp.zeros_like(ids)
     at = jnp.searchsorted(listed, ids).astype(ids.dtype)
     return jnp.where(listed.at[at].get(mode="clip") == ids, at, len(listed))
+
+
+def _from_fellows(columns: Array, group: Array) -> Array:
+    sizes = jax.ops.segment_sum(jnp.ones_like(columns[:, :1]), group, len(group))[group]
+    own = jnp.where(group[:, None] >= 0, columns / jnp.maximum(sizes, 1), 0)
+    return group_means(columns, group >= 0, group) - own
 
 
 def group_means(columns: Array, is_counted: Array, group: Array) -> Array:

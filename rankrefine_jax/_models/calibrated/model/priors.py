@@ -39,6 +39,7 @@ OF_ITEMS: dict[str, Prior] = {
     "perceived_std_power": Prior(0.0, 0.3, 4.0),
     "log_label_noise": Prior(-0.5, 1.5),
     "log_group_spread": Prior(-0.7, 0.5, 3.0),
+    "between_groups": Prior(0.0, 0.7),
 }
 # Each score's share of its terms' variance.
 RELEVANCE = {"log_relevance": Prior(0.0, 0.5, 3.0)}

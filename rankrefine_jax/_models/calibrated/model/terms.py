@@ -37,6 +37,7 @@ class Block(NamedTuple):
     score: Any = -1  # the score whose relevance each column takes, or -1
     missing: Any = 0.0  # the variance of each entry that stands in for a gap
     untested: Any = 0.0  # the variance of each entry beyond the references' range
+    fellows: Any = 0.0  # the part of each entry that may count otherwise between groups
 
 
 class Term(NamedTuple):
@@ -111,7 +112,9 @@ def _perceived_curve(x: Covariates) -> Block:
 
 def _features(x: Covariates) -> Block:
     """A Gaussian process: similar items are alike in their errors, and in the judges' taste."""
-    return Block(x.basis * x.basis.shape[1] ** 0.5, missing=x.outside_basis[:, None])
+    size = x.basis.shape[1] ** 0.5
+    fellows = 0.0 if x.fellows is None else size * x.fellows
+    return Block(size * x.basis, missing=x.outside_basis[:, None], fellows=fellows)
 
 
 def _levelled(columns: Array) -> Array:
@@ -176,11 +179,18 @@ class Design(NamedTuple):
     columns: Float[Array, "items columns"]
     missing: Float[Array, "items columns"]
     untested: Float[Array, "items columns"]
+    fellows: Any  # like `columns`, or None unless there are both features and groups
     levels: Int[Array, "items groupings"]  # places in `Standards.levels`; past the end if not there
     column: Int[Array, " coefficients"]  # that each multiplies; terms may share their columns
     in_value: Bool[Array, " coefficients"]
     score: Int[Array, " coefficients"]
     terms: dict[str, Int[Array, " _"]]  # each term's places among the coefficients
+
+    def at(self, p: Parameters) -> "Design":
+        """What features mean within a group, they need not mean between groups."""
+        if self.fellows is None:
+            return self
+        return self._replace(columns=self.columns + p["between_groups"] * self.fellows)
 
     def spreads(self, p: Parameters) -> Float[Array, " coefficients"]:
         """Their prior standard deviations."""
@@ -199,8 +209,10 @@ class Design(NamedTuple):
         return sums[:count], sums[count:]
 
     def of_rows(self, rows: Array) -> "Design":
-        names = "prediction", "log_std", "columns", "missing", "untested", "levels"
-        return self._replace(**{name: getattr(self, name)[rows] for name in names})
+        names = "prediction", "log_std", "columns", "missing", "untested", "fellows", "levels"
+        return self._replace(
+            **jax.tree.map(lambda x: x[rows], {x: getattr(self, x) for x in names})
+        )
 
 
 def design_of(
@@ -225,6 +237,7 @@ def design_of(
         columns=side_by_side("columns"),
         missing=side_by_side("missing"),
         untested=side_by_side("untested"),
+        fellows=None if x.fellows is None else side_by_side("fellows"),
         levels=jnp.column_stack([items.groups[:, :0], *levels]),
         column=jnp.asarray(column, jnp.int32),
         in_value=jnp.asarray(np.repeat([TERMS[name].in_value for name in names], widths)),
