@@ -56,7 +56,7 @@ def test_a_smiles_that_does_not_parse_is_named_and_its_item_goes_on(fit):
     with pytest.warns(rr.DataWarning, match=r"SMILES of 2 items.*'222', '223'.*'c1ccc'"):
         table = rr.fit_table(sheet(structure=smiles), calibration=fit).table()
     assert np.ptp(table["refined"][-3:].to_numpy()) < 1e-5
-    assert table["refined_std"][-1] > 2 * table["refined_std"][KNOWN:].median()
+    assert table["refined_std"][-1] > table["refined_std"][KNOWN:-3].quantile(0.9)
 
 
 def test_a_column_with_no_molecule_is_refused():
@@ -98,6 +98,17 @@ def test_duplicates_do_not_flatter_the_report():
     report = rr.fit_table(sheet(noise, x=[SMILES[i] for i in twice]), smiles="x").report
     assert report.by_group
     assert report.held_out["judge"].error > 0.8 * np.abs(noise - np.median(noise))[:KNOWN].mean()
+
+
+def test_a_diverse_list_passes_over_twins(fit):
+    """Each molecule stands in the batch three times."""
+    batch = pl.DataFrame({"id": range(225), "structure": SMILES[-75:] * 3})
+    later = rr.fit_table(batch, calibration=fit)
+    plain, diverse = later.pick(9), later.pick(9, diverse=True)
+    assert (plain["structure"].n_unique(), diverse["structure"].n_unique()) == (3, 9)
+    assert diverse["refined"][0] == plain["refined"][0]
+    assert diverse["refined"].is_sorted(descending=True)
+    assert diverse["refined"].min() > later.table()["refined"].median()
 
 
 def test_similar_items_share_their_draws(fit):
