@@ -209,7 +209,7 @@ def run(
         answered = with_comparisons(inputs, answers.comparisons.drop_nulls("outcome"))
         study = study_of(answered, options)
         table, _ = result_table(answered, study, options)
-    write_result(table, inputs.sheet, output, study)
+    write_result(table, inputs, output, study)
 
 
 def _given(context: Context, **options: Any) -> dict[str, Any]:

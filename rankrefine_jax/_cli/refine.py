@@ -1,5 +1,7 @@
 """`rankrefine refine`."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +23,18 @@ MeansBy = Annotated[
     str | None,
     Option(metavar="COLUMN", help="Give each group's mean value, in place of the items' rows."),
 ]
+Leaderboard = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Rank the groups by their means, in place of the items' rows."),
+]
+Pick = Annotated[
+    int | None, Option(metavar="N", min=1, help="Give only the N queries to make, the best first.")
+]
+Acceptable = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Weigh picks by this probability of a second property."),
+]
+Diverse = Annotated[bool, Option("--diverse", help="Pass over near twins of better picks.")]
 Plots = Annotated[
     Path | None, Option(metavar="DIR", help="Draw four figures into this folder. Needs Matplotlib.")
 ]
@@ -40,7 +54,11 @@ def run(
     measurements: shared.Measurements = None,
     method: Method = "calibrated",
     output: shared.Output = None,
+    pick: Pick = None,
+    acceptable: Acceptable = None,
+    diverse: Diverse = False,
     means_by: MeansBy = None,
+    leaderboard: Leaderboard = None,
     report: shared.Report = None,
     description: Description = None,
     plots: Plots = None,
@@ -72,22 +90,27 @@ def run(
     The inputs are CSV, TSV, Parquet or xlsx files. With --items, the result is that table with
     more columns. Otherwise it has one row for each query.
     """
-    from rankrefine_jax._cli.files import paths_among, read_inputs
-    from rankrefine_jax._cli.results import result_table, solution_of, write_result
+    from rankrefine_jax._cli.files import paths_among, read_inputs, write_output
+    from rankrefine_jax._cli.results import group_table, result_table, solution_of, write_result
     from rankrefine_jax._plots.subject import Subject
+    from rankrefine_jax._workflows.calibrated.means import check_grouping
+    from rankrefine_jax._workflows.calibrated.shortlist import Criteria, shortlist
     from rankrefine_jax._workflows.gathering import study_of
     from rankrefine_jax._workflows.page.request import check_page, request_of
 
     if description and not report:
         raise InputError("--description applies to a page. Name one with --report, as page.html.")
-    is_for_page_alone = report is not None and top is None and threshold is None
+    decisions = {"--pick": pick, "--means-by": means_by, "--leaderboard": leaderboard}
+    _check_decisions(decisions, method, has_criteria=bool(acceptable or diverse) and not report)
+    by, ranks = leaderboard or means_by, report or pick or leaderboard
+    is_for_ranks_alone = bool(ranks) and top is None and threshold is None
     options = Options(
         method=method,
         calibration=calibration,
         level=level,
         threshold=threshold,
         top=top,
-        lower_is_better=lower_is_better and not is_for_page_alone,
+        lower_is_better=lower_is_better and not is_for_ranks_alone,
         score=score or None,
         features=features or None,
         smiles=smiles,
@@ -123,23 +146,28 @@ def run(
             sheet=sheet,
             decimal=decimal,
         )
-        if means_by:
-            options = options.with_group(means_by, has_default=inputs.references.is_filled("group"))
+        if by:
+            options = options.with_group(by, has_default=inputs.references.is_filled("group"))
         subject = Subject(study_of(inputs, options), options)
+        study = subject.study
+        criteria = Criteria.read(inputs, study, lower_is_better, acceptable, diverse)
+    if by:
+        check_grouping(study, by)
     if report:
         request = request_of(
-            inputs,
-            subject.study,
-            options,
-            lower_is_better=lower_is_better,
-            means_by=means_by,
-            description=description or None,
+            inputs, study, options, criteria, means_by=by, description=description or None
         )
+        request = replace(request, top=pick or request.top)
     with progress_bar("Refining"), noting_warnings(noted):
-        fitted = subject.fitted_options if plots and subject.study.n_queries else options
-        solution = solution_of(subject.study, fitted) if report else None
-        table, columns = result_table(inputs, subject.study, fitted, means_by, solution)
-    write_result(table, None if means_by else inputs.sheet, output, subject.study)
+        fitted = subject.fitted_options if plots and study.n_queries else options
+        solution = solution_of(study, fitted) if ranks or by else None
+        table, columns = result_table(inputs, study, fitted, solution)
+    if solution and by:
+        order = {"ranked": bool(leaderboard), "lower_is_better": lower_is_better}
+        write_output(group_table(solution, by, level, **order), output)
+    else:
+        chosen = shortlist(solution, pick, criteria) if solution and pick else None
+        write_result(table, inputs, output, study, chosen)
     if report and solution:
         from rankrefine_jax._workflows.calibrated.report import assess
         from rankrefine_jax._workflows.page.writing import write_page
@@ -149,3 +177,13 @@ def run(
     if plots:
         with progress_bar("Plotting"):
             folder.write(plots, subject, columns)
+
+
+def _check_decisions(decisions: Mapping[str, object], method: str, *, has_criteria: bool) -> None:
+    given = [flag for flag, value in decisions.items() if value is not None]
+    if len(given) > 1:
+        raise InputError(f"{given[0]} and {given[1]} give different tables. Choose one.")
+    if given and method != "calibrated":
+        raise InputError(f"{given[0]} needs the method 'calibrated'. Leave out --method.")
+    if has_criteria and given != ["--pick"]:
+        raise InputError("--acceptable and --diverse apply to --pick or to --report. Give one.")

@@ -11,8 +11,7 @@ from rankrefine_jax._data.files.returning import returned, write_into_workbook
 from rankrefine_jax._data.inputs import Inputs
 from rankrefine_jax._data.messages import counted, logger
 from rankrefine_jax._data.study import Study
-from rankrefine_jax._data.table import Table
-from rankrefine_jax._workflows.calibrated.means import group_means
+from rankrefine_jax._workflows.calibrated.means import GroupMeans
 from rankrefine_jax._workflows.calibrated.method import item_columns, solved
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
 from rankrefine_jax._workflows.options import Options
@@ -29,11 +28,10 @@ def result_table(
     inputs: Inputs,
     study: Study,
     options: Options,
-    means_by: str | None = None,
     solution: SolvedStudy | None = None,
 ) -> tuple[pl.DataFrame, Columns]:
     """The table for `write_result`, and the queries' columns for the plots."""
-    if options.method != "calibrated" or not (inputs.sheet or means_by or solution):
+    if options.method != "calibrated" or not (inputs.sheet or solution):
         columns = refine_study(study, options)
         if inputs.sheet:
             return _sheet_table(inputs, with_references(columns, study)), columns
@@ -43,20 +41,32 @@ def result_table(
     columns = {"prediction": study.prediction} | {
         name: x[: study.n_queries] for name, x in whole.items()
     }
-    if means_by:
-        return plain_table(group_means(solution, means_by, options.level)), columns
     if not inputs.sheet:
         return _query_table(inputs, columns), columns
     return _sheet_table(inputs, whole), columns
 
 
+def group_table(
+    solution: SolvedStudy, by: str, level: float, *, ranked: bool, lower_is_better: bool
+) -> pl.DataFrame:
+    means = GroupMeans(solution, by)
+    return plain_table(
+        means.leaderboard(level, lower_is_better)[1] if ranked else means.table(level)
+    )
+
+
 def write_result(
-    table: pl.DataFrame, sheet: Table | None, output: Path | None, study: Study
+    table: pl.DataFrame,
+    inputs: Inputs,
+    output: Path | None,
+    study: Study,
+    queries: np.ndarray | None = None,
 ) -> None:
-    """Write a result alone, or else as further columns of the sheet whose rows it has."""
+    """Write a result alone, or as further columns of its sheet. Keep only any `queries` named."""
+    sheet = inputs.sheet
     if sheet is None:
-        write_output(table, output)
-    elif write_into_workbook(sheet, table, output):
+        write_output(table if queries is None else table[inputs.query_rows[queries]], output)
+    elif queries is None and write_into_workbook(sheet, table, output):
         logger.info(
             "Wrote a copy of the workbook, with %s of results, to %s.",
             counted(table.height, "row"),
@@ -64,7 +74,8 @@ def write_result(
         )
     else:
         whole, dialect = returned(sheet, table, output, [*study.scores, *study.content.features])
-        write_output(whole, output, dialect)
+        kept = whole if queries is None else whole[inputs.sheet_rows[queries]]
+        write_output(kept, output, dialect)
 
 
 def solution_of(study: Study, options: Options) -> SolvedStudy:

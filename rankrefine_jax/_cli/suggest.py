@@ -31,6 +31,10 @@ Measure = Annotated[
     int | None,
     Option(metavar="N", help="List the N queries most worth measuring, in place of pairs."),
 ]
+MeansBy = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="With --measure, choose for the means of these groups."),
+]
 Seed = Annotated[int, Option(metavar="N", help="Picks the reference pairs and the sides.")]
 
 
@@ -49,6 +53,7 @@ def run(
     lower_is_better: shared.LowerIsBetter = False,
     within: Within = None,
     measure: Measure = None,
+    means_by: MeansBy = None,
     description: Description = None,
     property: Property = None,
     calibration: shared.Calibration = None,
@@ -82,6 +87,8 @@ def run(
         raise InputError("--property heads a sheet. Name one with --output, as sheet.xlsx.")
     if measure is not None and (budget or within or property or per_query != 1):
         raise InputError("--measure lists no pairs, so it takes none of the options for them.")
+    if means_by and measure is None:
+        raise InputError("--means-by applies to --measure. Give that too.")
     options = Options(
         top=top,
         lower_is_better=lower_is_better,
@@ -110,9 +117,11 @@ def run(
             decimal=decimal,
         )
         texts = {name: inputs.texts(name) for name in description or ()}
+    if means_by:
+        options = options.with_group(means_by, has_default=inputs.references.is_filled("group"))
     if measure is not None:
         with progress_bar("Choosing"):
-            chosen = to_measure(inputs, options, measure)
+            chosen = to_measure(inputs, options, measure, means_by)
         named = {"id": inputs.ids.to_numpy()} | texts
         write_output(plain_table({name: x[chosen] for name, x in named.items()}), output)
         return

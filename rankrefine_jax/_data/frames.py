@@ -82,14 +82,21 @@ def frame_like(like: Frame, columns: Mapping[str, np.ndarray]) -> Frame:
 
 
 def group_frame(
-    items: Frame, inputs: Inputs, rows: np.ndarray, columns: Mapping[str, np.ndarray]
+    items: Frame,
+    inputs: Inputs,
+    by: str,
+    named: Mapping[str, np.ndarray],
+    columns: Mapping[str, np.ndarray],
 ) -> Frame:
-    """Columns over groups. The first names them, and takes the type that it has in these rows."""
-    frame, (by, *others) = _wrap(items, "items"), columns
-    position = inputs.references.position(by)
+    """Columns over groups. The `named` ones come first, and hold the cells of `by` in some rows."""
+    frame, position = _wrap(items, "items"), inputs.references.position(by)
     assert position is not None
-    names = nw.maybe_reset_index(frame[:, position][rows.tolist()].alias(by).to_frame())
-    return names.with_columns([_series(name, columns[name], frame) for name in others]).to_native()
+    names = [
+        nw.maybe_reset_index(frame[:, position][rows.tolist()].alias(name).to_frame())
+        for name, rows in named.items()
+    ]
+    others = [_series(name, x, frame) for name, x in columns.items() if name not in named]
+    return nw.concat(names, how="horizontal").with_columns(others).to_native()
 
 
 def _if_any(frame: Frame | None, role: str) -> list[Table]:

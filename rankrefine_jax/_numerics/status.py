@@ -31,6 +31,7 @@ class Status(enum.IntEnum):
     UNSETTLED = 11
     OUTLYING_LABEL = 12
     EXTRAPOLATED = 13
+    CONTRADICTED_FIT = 14
 
     INVALID_INPUT = 100
     NOT_CONVERGED = 101
@@ -79,15 +80,15 @@ _MESSAGES = {
         "bound. Measure it, or compare it with smaller references."
     ),
     Status.LITTLE_DATA: (
-        "There is too little to calibrate on, so the results stay near the regressor's. "
-        "Add references, or put more pairs of them to the judge."
+        "There is too little to calibrate on, so the results are rough, and their intervals may be "
+        "too narrow. Add references."
     ),
     Status.ONE_SIDED_PAIRS: (
         "The greater reference always stands on the same side, so a faultless judge cannot be "
         "told from one who always picks that side. Ask with the sides shuffled."
     ),
     Status.SHIFTED_POOL: (
-        "The comparisons place the queries away from the references, so the results extrapolate. "
+        "The queries seem to lie away from the references, so the results extrapolate. "
         "Measure a few of the queries and add them to the references."
     ),
     Status.COARSE_QUADRATURE: (
@@ -103,8 +104,12 @@ _MESSAGES = {
         "blunder, and left out of the fit. Check its digits and its unit."
     ),
     Status.EXTRAPOLATED: (
-        "The prediction or a score lies beyond those of all the references, so the interval is "
+        "One of the item's numbers lies beyond those of all the references, so the interval is "
         "wider. If it is a code for a failure, leave the cell empty. If not, measure such an item."
+    ),
+    Status.CONTRADICTED_FIT: (
+        "This batch contradicts the saved fit, so the results cannot be trusted. Correct the "
+        "batch, or fit it afresh."
     ),
     Status.INVALID_INPUT: (
         "An input is out of range. Predictions and compared references must be finite, std and "

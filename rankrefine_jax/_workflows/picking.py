@@ -59,15 +59,25 @@ def prob_top(
 
 def top_boundary(quantiles: np.ndarray, top: int, lower_is_better: bool) -> float:
     """The value that `top` of the queries are expected to pass."""
-    merit = _merit(quantiles[np.isfinite(quantiles).all(axis=1)], lower_is_better)
+    return last_place(quantiles[np.isfinite(quantiles).all(axis=1)], top, lower_is_better)[0]
+
+
+def last_place(
+    quantiles: np.ndarray, top: int, lower_is_better: bool, counts: np.ndarray | float = 1.0
+) -> tuple[float, np.ndarray]:
+    """The same where each query `counts` only in part, and each one's chance to pass it."""
+    merit = _merit(quantiles, lower_is_better)
+
+    def chances(bar: float) -> np.ndarray:
+        return ndtr(-_score_of(merit, np.full(len(merit), bar)))
+
     low, high = merit.min(), merit.max()
     for _ in range(50):
         middle = (low + high) / 2
-        is_crowded = ndtr(-_score_of(merit, np.full(len(merit), middle))).sum() > top
-        low, high = (middle, high) if is_crowded else (low, middle)
+        low, high = (middle, high) if np.sum(counts * chances(middle)) > top else (low, middle)
     # At a tie, the side that keeps the tied queries in the running.
     boundary = low - 1e-5 * np.ptp(merit[:, len(SCORES) // 2])
-    return float(-boundary if lower_is_better else boundary)
+    return float(-boundary if lower_is_better else boundary), chances(boundary)
 
 
 def at_scores(quantiles: np.ndarray, scores: np.ndarray) -> np.ndarray:

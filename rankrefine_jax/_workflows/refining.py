@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from rankrefine_jax._data.frames import Frame, from_frames, query_frame
-from rankrefine_jax._data.messages import counted, logger, warn
+from rankrefine_jax._data.messages import counted, listed, logger, warn
 from rankrefine_jax._data.study import Study
 from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows import picking
@@ -123,7 +123,7 @@ def refine_table(
 
 def refine_study(study: Study, options: Options) -> Columns:
     """The result's columns, but for `id`, in the study's order of queries."""
-    announce(study)
+    announce(study, options.method)
     if study.n_queries:
         columns = _METHODS[options.method](study, options)
     else:
@@ -136,17 +136,21 @@ def refine_study(study: Study, options: Options) -> Columns:
     return with_status_words({"prediction": study.prediction} | first | columns, study)
 
 
-def announce(study: Study) -> None:
+def announce(study: Study, method: str = "calibrated") -> None:
     of_queries = int(np.sum(np.minimum(study.links.left, study.links.right) < study.n_queries))
-    logger.info(
-        "%s, %s, %s of a query and %s.",
-        counted(study.n_queries, "query"),
-        counted(study.n_references, "reference"),
-        counted(of_queries, "comparison"),
-        counted(len(study.links) - of_queries, "reference pair"),
-    )
-    if not of_queries and not (study.scores or study.features):
+    parts = [counted(study.n_queries, "query"), counted(study.n_references, "reference")]
+    if len(study.links):
+        parts.append(counted(of_queries, "comparison") + " of a query")
+        parts.append(counted(len(study.links) - of_queries, "reference pair"))
+    logger.info("%s.", listed(parts))
+    if of_queries or study.scores or study.features:
+        return
+    if len(study.links) or method != "calibrated":
         warn("No query is compared with a reference, so the judge adds nothing to the results.")
+    elif np.isfinite(study.prediction).any():
+        warn("The predictions are the only evidence on each query, so they are just recalibrated.")
+    elif study.n_queries and not study.groups:
+        warn("Nothing tells the queries apart, so they all get one estimate.")
 
 
 def with_status_words(columns: Columns, study: Study) -> Columns:

@@ -69,10 +69,10 @@ def suggest_table(
     return pair_frame(predictions, references, inputs, left, right)
 
 
-def to_measure(inputs: Inputs, options: Options, n: int) -> np.ndarray:
+def to_measure(inputs: Inputs, options: Options, n: int, by: str | None) -> np.ndarray:
     """The queries that are most worth measuring, numbered as in `inputs`."""
     check_counts(measure=n)
-    return worth_measuring(_solve(inputs, options), n, options)
+    return worth_measuring(_solve(inputs, options), n, options, by)
 
 
 def suggest(

@@ -179,3 +179,12 @@ def test_a_sample_of_version_2_gives_its_results():
     is_query = saved["value"].is_null()
     found, saved = fit.table(threshold=0.0).filter(is_query), saved.filter(is_query)
     assert_near(found, saved, ("refined", "refined_std", "lower", "upper"), saved["refined_std"])
+
+
+@pytest.mark.slow
+@only(["v3-features"])
+def test_a_fit_on_features_gives_what_it_gave(folder):
+    released = pl.read_csv(folder / "refined.csv")
+    items = released.select("id", "series", "^x.$")
+    found = rr.fit_table(items, calibration=folder / "calibration.json").table(threshold=1)
+    assert_near(found, released, ["refined", "lower", "upper"], released["refined_std"])

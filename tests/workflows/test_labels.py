@@ -159,7 +159,7 @@ def test_its_page_names_the_calibration_and_a_pick_that_is_extrapolated(exact, t
     assert batch.table()["status"][70] == "extrapolated"
     batch.write_report(tmp_path / "page.html", top=3, means_by="series")
     page = (tmp_path / "page.html").read_text()
-    assert "come from an earlier calibration" in page
+    assert "come from a saved fit" in page
     assert '<p class="remark">The prediction or a score lies beyond' in page
 
 

@@ -82,7 +82,9 @@ def words(text):
 
 
 def names(text):
-    return [html.unescape(x) for x in re.findall(r'<th class="name">.*?<bdi>(.*?)</bdi>', text)]
+    return [
+        html.unescape(x) for x in re.findall(r'<th class="name"[^>]*>.*?<bdi>(.*?)</bdi>', text)
+    ]
 
 
 def numbers(text):
@@ -132,12 +134,13 @@ def test_the_picks_are_the_table_s_best_and_their_steps_add_up(fit, page, lower_
 
 def test_the_verdict_the_warnings_and_the_advice_are_the_fit_s(fit, page):
     text, report = page(), fit.report
-    assert f"{abs(report.gain):.0%} less error than the regressor" in words(text)
+    assert f"{abs(report.gain):.0%} less error than the predictions" in words(text)
     assert f"({report.held_out['both'].coverage:.0%})" in words(section(text, "checks"))
     assert "Left out 1 comparison" in words(section(text, "warnings"))
     assert f"{report.forecasts[0].count:,} more" in words(section(text, "next"))
     order = re.findall(r'<section[^>]* id="(\w+)"', text)
-    assert order == ["verdict", "picks", "reasons", "checks", "warnings", "next"]
+    assert order == ["verdict", "warnings", "picks", "reasons", "checks", "next"]
+    assert report.verdict in words(section(text, "verdict"))
 
 
 def test_means_take_the_place_of_the_picks(fit, page):
@@ -248,13 +251,23 @@ def test_the_verdict_is_no_surer_than_its_interval(gain, tone, phrases):
 
 
 @pytest.mark.parametrize(
-    "values", [(-3, 2), (1e-9, 4e-9), (1e9, 1e9 + 3), (2e14, 9e14), (0.01, 0.1, 1, 5000), (7, 7)]
+    "values",
+    [
+        (-3, 2),
+        (1e-9, 4e-9),
+        (1e9, 1e9 + 3),
+        (2e14, 9e14),
+        (-4e5, 3e6),
+        (0.01, 0.1, 1, 5000),
+        (7, 7),
+    ],
 )
 def test_an_axis_labels_its_ticks_truly_at_any_scale(values):
     axis = Axis.over(values, np.nan)
     assert len(axis.ticks()) >= 2
     for at, label in axis.ticks():
-        read = float(label.replace("\N{MINUS SIGN}", "-").replace(",", ""))
+        plain = {"\N{MINUS SIGN}": "-", ",": "", "k": "e3", "M": "e6", "B": "e9"}
+        read = float(label.translate(str.maketrans(plain)))
         assert axis.share(read) == pytest.approx(axis.share(at), abs=1e-6)
     assert all(0 < axis.share(value) < 1 for value in values)
 

@@ -67,6 +67,10 @@ class StudyModel(QueryModel, Protocol):
     def kernels(self) -> dict[str, Kernel]:
         """One for each block of features."""
 
+    @property
+    def quantiles(self) -> Float[Array, "columns levels"]:
+        """Of the prediction and of each score, among the fit's items."""
+
     def predict(self, items: Items, is_query: Array, members: Array) -> Predictive: ...
 
     def references(self, labels: Labels, predictive: Predictive) -> References: ...

@@ -22,16 +22,21 @@ from rankrefine_jax._numerics.compiling import quick_jit
 from rankrefine_jax._numerics.normal import Normal, Site
 
 
-def left_out(calibration: Calibration, tables: Tables, counts_for: np.ndarray) -> Posterior:
-    """Under a calibration that was fitted on this study.
+def left_out(
+    calibration: Calibration, tables: Tables, counts_for: np.ndarray, was_seen: np.ndarray
+) -> Posterior:
+    """`counts_for`, `(2, answers)`, says whether each counts for its left item, and for its right.
 
-    `counts_for`, `(2, answers)`, says whether each counts for its left item, and for its right.
+    `was_seen` says for each item whether the calibration learned from its labels.
     """
     graph, outcomes = programs.graph_of(tables, calibration.panel), tables.answers.outcome
     of_items = calibration.model, tables.items, tables.labels, programs.members_of(tables)
     factors, _ = quick_jit(solver.predict)(*of_items)
     sites = quick_jit(solver.propagate)(factors, *jax.device_put((graph, outcomes))).sites
-    factors = factors._replace(prior=quick_jit(_given_the_others)(*of_items, *sites[:2]))
+    if was_seen.any():
+        forgotten = quick_jit(_given_the_others)(*of_items, *sites[:2])
+        prior = jax.tree.map(lambda x, y: np.where(was_seen, x, y), forgotten, factors.prior)
+        factors = factors._replace(prior=jax.device_put(prior))
     return blocks.solved(quick_jit(_afresh)(factors, graph, outcomes, sites, counts_for))[0]
 
 

@@ -164,7 +164,11 @@ def query_reader(
 def solve_query(query: Query, is_valid: Array) -> Posterior:
     found, used = query.marginal(), query.comparisons.weights > 0
     marks = found.said <= 0, found.said >= 0, found.is_highest, found.is_lowest
-    status = query_status(used.sum(), [jnp.any(used & x) for x in marks], found.is_extrapolated)
+    # References are known only by their values, so a row of one value is taken for one reference.
+    values = query.comparisons.ref_values
+    lowest = jnp.min(values, where=used, initial=jnp.inf)
+    met = jnp.where(jnp.any(used & (values > lowest)), used.sum(), 1)
+    status = query_status(met, [jnp.any(used & x) for x in marks], found.is_extrapolated)
     status = jnp.where(is_valid, status, Status.INVALID_INPUT.value)
     return summarised(found.nodes, found.cdf, status, used.sum())
 

@@ -196,7 +196,9 @@ def _query_status(items: ItemFactors, values: Array, answers: Answers, graph: Gr
     said = (answers.outcome - 0.5) * directions(items.parameters)[graph.judge]
     said = jnp.stack([said, -said])
     is_met = jnp.isfinite(theirs) & answers.is_used[None]
-    met = jnp.zeros(len(values), jnp.int32).at[own].add(is_met.astype(jnp.int32))
+    # A pair counts once, however often it was answered.
+    repeats = jnp.zeros_like(graph.weight).at[graph.pair].add(answers.is_used)[graph.pair]
+    met = jnp.zeros_like(values).at[own].add(is_met / jnp.maximum(repeats, 1)[None]).round()
     marks = jnp.stack([said <= 0, said >= 0, theirs >= highest, theirs <= lowest], axis=-1)
     seen = jnp.zeros((len(met), 4), bool).at[own].max(marks & is_met[..., None])
     return query_status(met, seen.T, items.is_extrapolated)

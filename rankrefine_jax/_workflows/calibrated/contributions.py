@@ -8,7 +8,6 @@ import numpy as np
 from rankrefine_jax._data.study import Grouping, Links, Study
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy, solve
 
-_MEDIAN = np.array([0.5])
 _MOST_ORDERS, _ROWS_FOR_ORDERS = 16, 4096
 _FEWEST_ROWS, _MOST_ROWS, _MOST_ANSWERS = 256, 4096, 2**15
 
@@ -41,7 +40,7 @@ def contributions(solution: SolvedStudy, queries: np.ndarray) -> Contributions:
     stages = alone.reshape(len(queries), -1)[:, stage.reshape(is_shown.shape[:2])]
     steps = np.take_along_axis(np.diff(stages), turns_of_all[None], axis=2).mean(axis=1)
 
-    refined = np.array([solution.only(query).quantiles(_MEDIAN).item() for query in queries])
+    refined = np.array([solution.only(query).estimates.item() for query in queries])
     scored = stages[:, 0, -1]
     if not len(study.links):
         grouped = refined
@@ -69,7 +68,7 @@ def _alone(solution: SolvedStudy, items: np.ndarray, is_shown: np.ndarray) -> np
     for start in range(0, len(items), size):
         rows = slice(start, start + size)
         copies = replace(_copies(study, items[rows], is_shown[rows]), groups={})
-        medians.append(solve(solution.fit, copies).quantiles(_MEDIAN)[:size, 0])
+        medians.append(solve(solution.fit, copies).estimates[:size])
     return np.concatenate(medians)[: len(items)]
 
 
@@ -80,7 +79,7 @@ def _in_groups(solution: SolvedStudy, queries: np.ndarray) -> np.ndarray:
         is_fellow = np.isin(first.codes, first.codes[queries]) & (first.codes >= 0)
         items = np.union1d(items, np.flatnonzero(is_fellow))
     copies = _copies(study, items, np.full((len(items), len(study.scores) + 2), True))
-    return solve(solution.fit, copies).quantiles(_MEDIAN)[np.searchsorted(items, queries), 0]
+    return solve(solution.fit, copies).estimates[np.searchsorted(items, queries)]
 
 
 def _shape(study: Study) -> tuple[int, int]:

@@ -90,7 +90,7 @@ def _suggest_smiles(study: Study, inputs: Inputs) -> None:
         cells = table.load(position).head(100).collect().to_series().drop_nulls()
         if cells.dtype.to_python() is str and holds_smiles(cells):
             warn(
-                f"Nothing tells the queries apart, but the column {quote(name)} holds SMILES. "
-                f"To learn from the molecules, name it with {option('smiles')}."
+                f"The column {quote(name)} holds SMILES. To learn from the molecules, name it with "
+                f"{option('smiles')}."
             )
             return

@@ -1,5 +1,6 @@
 """A study's calibration, with the units and the names that tie it to the user's tables."""
 
+import zlib
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -56,6 +57,8 @@ class Fit:
     knows_label_error: bool = False  # it was fitted on repeats; if not, a batch's own must show it
     content: Content = field(default_factory=Content)
     features: tuple[Units, ...] = ()  # of each number in the block of that name
+    references: frozenset[int] = frozenset()  # the checksums of those that it learned from
+    is_reused: bool = False  # the user gave it, so the study may be another than its own
 
     # If the model takes only one query and its references at a time, what to call it in an error.
     limitation: ClassVar[str | None] = None
@@ -64,6 +67,10 @@ class Fit:
 
     def found(self, status: Status) -> bool:
         return bool(int(self.calibration.findings) >> status & 1)
+
+    def has_seen(self, study: Study) -> np.ndarray:
+        """Whether it learned from each of the study's references."""
+        return np.array([x in self.references for x in _checksums(study)], bool)
 
     def judge_codes(self, study: Study) -> np.ndarray:
         """The model's number for each of the study's judges, or -1 for one that it never met."""
@@ -88,7 +95,7 @@ class Fit:
             items["groups"] = np.column_stack(
                 [_codes(study.groups.get(name, nowhere), x) for name, x in self.groups.items()]
             )
-        items["features"] = self._blocks(study)
+        items["features"] = self.blocks(study)
         answers = {"left": links.left, "right": links.right, "weights": links.weight}
         answers |= {"outcomes": links.outcome, "judges": self.judge_codes(study)[links.judge]}
         tables = study_tables(items, answers, self.calibration)
@@ -103,7 +110,7 @@ class Fit:
         )
         return tables._replace(labels=labels)
 
-    def _blocks(self, study: Study) -> dict[str, np.ndarray]:
+    def blocks(self, study: Study) -> dict[str, np.ndarray]:
         """The study's features, with gaps for the calibration's blocks that it lacks."""
         blocks, n = dict(study.features), study.n_queries + study.n_references
         if "features" in blocks:
@@ -146,6 +153,7 @@ def blank_fit(study: Study) -> Fit:
             Units.of(x[:: 1 + len(x) // _ENOUGH_FOR_UNITS])
             for x in study.features.get("features", np.zeros((0, 0))).T
         ),
+        frozenset(_checksums(study)),
     )
 
 
@@ -168,6 +176,12 @@ def fit_tables(fit: Fit, tables: Tables, bounds: tuple[float | None, float | Non
             "the same unit, or choose another method."
         )
     return replace(fit, calibration=calibration)
+
+
+def _checksums(study: Study) -> list[int]:
+    ids = range(study.n_references) if study.reference_ids is None else study.reference_ids
+    rows = zip(ids, study.reference_value, strict=True)
+    return [zlib.crc32(f"{name} {value:.6g}".encode()) for name, value in rows]
 
 
 def _codes(grouping: Grouping, measured: tuple[str, ...]) -> np.ndarray:

@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rankrefine_jax._workflows.calibrated.means import variances_of_means
 from rankrefine_jax._workflows.calibrated.trials import Trial
 
 _SPLITS = 2  # of the references into halves
+
+Gains = dict[str | None, float]  # for the means of each grouping, and under None for the items
 
 
 class Forecast(NamedTuple):
@@ -21,15 +24,15 @@ class Forecast(NamedTuple):
     gain: float
 
 
-def gain_from_labels(trial: Trial) -> float:
-    """The part of the squared error that labels can remove falls as one over their number."""
+def gain_from_labels(trial: Trial) -> Gains:
+    """The part of an item's squared error that labels can remove falls as one over their number."""
     study, rng = trial.study, np.random.default_rng(0)
     splits = (study.n_queries + rng.permutation(study.n_references) for _ in range(_SPLITS))
     halves = [trial.without(values=half) for x in splits for half in np.array_split(x, 2)]
-    return _as_share(np.mean([_lost(trial, half) for half in halves]) / 2)
+    return {None: _as_share(_lost(trial, halves) / 2)} | _gains_of_means(trial, halves)
 
 
-def gain_from_comparisons(trial: Trial) -> float:
+def gain_from_comparisons(trial: Trial) -> Gains:
     """With `k` times the present answers, the part that they can remove falls as `1 / (1 + b k)`.
 
     The losses with none of them and with half of them fix that curve.
@@ -38,17 +41,36 @@ def gain_from_comparisons(trial: Trial) -> float:
     first, second = np.minimum(links.left, links.right), np.maximum(links.left, links.right)
     _, pair = np.unique(first.astype(np.int64) << 32 | second, return_inverse=True)
     is_drawn = np.random.default_rng(0).random(pair.max() + 1)[pair] < 0.5
-    none, *halves = (_lost(trial, trial.without(answers=x)) for x in (..., is_drawn, ~is_drawn))
-    b = max(none / max(float(np.mean(halves)), 1e-9) - 2, 0)
-    return _as_share(none / (1 + 2 * b))
+    unheard, *halves = (trial.without(answers=x) for x in (..., is_drawn, ~is_drawn))
+
+    def gain(none: float, half: float) -> float:
+        b = max(none / max(half, 1e-9) - 2, 0)
+        return _as_share(none / (1 + 2 * b))
+
+    return {None: gain(_lost(trial, [unheard]), _lost(trial, halves))} | {
+        by: gain(_widening(trial, [unheard], by), _widening(trial, halves, by))
+        for by in trial.study.groups
+    }
 
 
-def _lost(trial: Trial, poorer: Trial) -> float:
-    """The squared error that the poorer trial adds, over that which is there."""
+def _gains_of_means(trial: Trial, halves: list[Trial]) -> Gains:
+    """A mean's precision grows in a straight line with the labels, since it has no floor."""
+    lost = {by: 1 - 1 / (1 + _widening(trial, halves, by)) for by in trial.study.groups}
+    return {by: _as_share(2 * share) for by, share in lost.items()}
+
+
+def _lost(trial: Trial, poorer: list[Trial]) -> float:
+    """The squared error that such poorer trials add, over that which is there."""
     n, full = trial.study.n_queries, trial.solution
-    moved = np.abs(poorer.solution.mean - full.mean)[:n]
     # Absolute values, as in the error itself. A few wild items would rule the squares.
-    return float(np.pi / 2 * (np.nanmean(moved) / (np.nanmean(full.std[:n]) or 1)) ** 2)
+    moved = np.array([np.nanmean(np.abs(x.solution.mean - full.mean)[:n]) for x in poorer])
+    return float(np.pi / 2 * np.mean((moved / (np.nanmean(full.std[:n]) or 1)) ** 2))
+
+
+def _widening(trial: Trial, poorer: list[Trial], by: str) -> float:
+    """The same for the means of one grouping, from their variances."""
+    now, *before = (variances_of_means(x.solution, by).sum() for x in (trial, *poorer))
+    return max(float(np.mean(before) / now) - 1, 0) if now else 0.0
 
 
 def _as_share(squared: float) -> float:

@@ -45,10 +45,11 @@ def to_plain(fit: Fit) -> dict[str, Any]:
         "reference_line": model.reference_line,
     }
     plain = plain_fit(fit, VERSION, tables)
-    plain["knows_label_error"] = fit.knows_label_error
+    plain |= {"knows_label_error": fit.knows_label_error, "references": sorted(fit.references)}
     if basis is not None:
         kernels = {name: kernel._asdict() for name, kernel in basis.kernels.items()}
         plain["model"]["basis"] = jax.tree.map(_packed, basis._asdict() | {"kernels": kernels})
+        plain["model"]["terms"] = jax.tree.map(_packed, tables["terms"])
         plain["content"] = fit.content._asdict()
         plain["features"] = [{"origin": x.origin, "unit": x.unit} for x in fit.features]
     return plain
@@ -71,7 +72,11 @@ def read(content: dict[str, Any]) -> Fit:
         random_effects=tuple(Effect(**grouping) for grouping in groupings),
         reference_line=read_array(plain["reference_line"]),
     )
-    fit = replace(read_fit(content, model), knows_label_error=bool(content["knows_label_error"]))
+    fit = replace(
+        read_fit(content, model),
+        knows_label_error=bool(content["knows_label_error"]),
+        references=frozenset(map(int, content["references"])),
+    )
     if model.kernels:
         named = Content(**content["content"] | {"features": tuple(content["content"]["features"])})
         fit = replace(fit, content=named, features=tuple(map(read_units, content["features"])))
@@ -145,7 +150,7 @@ def read_arrays(plain: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_array(plain: dict[str, Any]) -> Any:
-    numbers = np.array(plain["values"], float)
+    numbers = _unpacked(plain) if "bytes" in plain else np.array(plain["values"], float)
     if np.isnan(numbers).any() or plain["type"] not in _TYPES:
         raise ValueError("a number is missing or out of range")
     return numbers.astype(plain["type"]).reshape(plain["shape"])
@@ -170,7 +175,7 @@ def _packed(value: Any) -> dict[str, Any]:
 
 
 def _unpacked(plain: dict[str, Any]) -> np.ndarray:
-    if plain["type"] not in _TYPES or not 0 < (size := math.prod(plain["shape"])) <= _MOST_PACKED:
+    if plain["type"] not in _TYPES or not 0 <= (size := math.prod(plain["shape"])) <= _MOST_PACKED:
         raise ValueError("a number is missing or out of range")
     dtype = np.dtype(plain["type"]).newbyteorder("<")
     raw = zlib.decompressobj().decompress(

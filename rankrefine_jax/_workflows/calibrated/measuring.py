@@ -3,19 +3,27 @@
 import numpy as np
 from scipy.special import ndtri
 
+from rankrefine_jax._data.messages import InputError, option
 from rankrefine_jax._workflows import picking
+from rankrefine_jax._workflows.calibrated import means
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
 from rankrefine_jax._workflows.options import Options
 
-_MOST_CANDIDATES = 20_000
+_MOST_CANDIDATES, _MOST_FOR_MEANS = 20_000, 4096
 
 
-def worth_measuring(solution: SolvedStudy, n: int, options: Options) -> np.ndarray:
+def worth_measuring(
+    solution: SolvedStudy, n: int, options: Options, by: str | None = None
+) -> np.ndarray:
     """The numbers of `n` queries, each chosen as if those before it had been measured.
 
     A value removes its own item's error, and about `r^2 / 2` of each other's, where `r` is their
     correlation. With `top`, an error counts as far as its item is near the last place.
     """
+    if by is not None:
+        if options.top:
+            raise InputError(f"Measure either for {option('top')} or for the means, not for both.")
+        return _for_means(solution, n, by)
     queries = solution.study.n_queries
     stakes = np.nan_to_num(solution.std[:queries])
     if options.top and options.top < queries:
@@ -23,8 +31,7 @@ def worth_measuring(solution: SolvedStudy, n: int, options: Options) -> np.ndarr
         boundary = picking.top_boundary(quantiles, options.top, options.lower_is_better)
         above = np.nan_to_num(solution.prob_above(boundary)[:queries])
         stakes = stakes * np.exp(-(ndtri(np.clip(above, 1e-9, 1 - 1e-9)) ** 2) / 2)
-    lots = np.random.default_rng(0).exponential(size=queries) / np.maximum(stakes, 1e-200)
-    pool = np.sort(np.argsort(lots)[: max(n, _MOST_CANDIDATES)])
+    pool = _by_lot(stakes, max(n, _MOST_CANDIDATES))
 
     stakes = stakes[pool]
     chosen: list[int] = []
@@ -42,3 +49,34 @@ def worth_measuring(solution: SolvedStudy, n: int, options: Options) -> np.ndarr
         for share, codes in groups:
             share[codes == codes[best]] *= max(1 - share[best], 0)
     return pool[chosen]
+
+
+def _for_means(solution: SolvedStudy, n: int, by: str) -> np.ndarray:
+    """Each lowers the sum of the means' variances most. The choices form a pivoted Cholesky."""
+    means.check_grouping(solution.study, by, most=means.MOST_COMPARED)
+    if n > _MOST_FOR_MEANS:
+        raise InputError(f"For means, choose at most {_MOST_FOR_MEANS:,} at a time, not {n:,}.")
+    codes = solution.study.groups[by].codes[: solution.study.n_queries] + 1
+    pool = _by_lot(1 / np.bincount(codes)[codes], _MOST_FOR_MEANS)
+    dense, scattered = (x[pool] for x in solution.loadings)
+    of_dense, of_scattered = means.loadings_of_means(solution, by)
+    with_means = dense @ of_dense.T + (scattered @ of_scattered.T).toarray()
+
+    chosen: list[int] = []
+    factor, variances = np.zeros((min(n, len(pool)), len(pool))), np.ones(len(pool))
+    for turn in range(len(factor)):
+        worth = np.square(with_means).sum(axis=1) / variances
+        worth[chosen] = -1
+        chosen.append(best := int(worth.argmax()))
+
+        with_best = dense @ dense[best] + (scattered @ scattered[[best]].T).toarray()[:, 0]
+        spread = np.sqrt(variances[best])
+        factor[turn] = (with_best - factor[:turn, best] @ factor[:turn]) / spread
+        with_means -= np.outer(factor[turn], with_means[best] / spread)
+        variances = np.maximum(variances - factor[turn] ** 2, 1e-4)
+    return pool[chosen]
+
+
+def _by_lot(odds: np.ndarray, most: int) -> np.ndarray:
+    lots = np.random.default_rng(0).exponential(size=len(odds)) / np.maximum(odds, 1e-200)
+    return np.sort(np.argsort(lots)[:most])

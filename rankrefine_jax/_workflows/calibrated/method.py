@@ -1,9 +1,12 @@
 """The method `calibrated`: from a study to result columns, saying what was fitted."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 from scipy.special import ndtri
 
-from rankrefine_jax._data.messages import counted, logger, quote, quote_all, warn
+from rankrefine_jax._data.messages import counted, logger, option, quote, quote_all, warn
 from rankrefine_jax._data.progress import report_progress
 from rankrefine_jax._data.study import Study
 from rankrefine_jax._models.calibrated.arrangement.columns import pool_distance
@@ -12,6 +15,7 @@ from rankrefine_jax._models.calibrated.model.tables import Answers
 from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows import picking
 from rankrefine_jax._workflows.calibrated.accuracy import judge_accuracy
+from rankrefine_jax._workflows.calibrated.contradictions import contradictions
 from rankrefine_jax._workflows.calibrated.fit import Fit, fit_study
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy, solve
 from rankrefine_jax._workflows.calibrated.stored import stored_fit
@@ -26,6 +30,7 @@ _WARNINGS = (
     Status.UNSETTLED,
 )
 _ENOUGH_TO_COVER = 15  # references beyond the middle query
+_MOST_GRADES = 11
 _LEAST_REPEATS = 3  # of one number beyond the references, before it looks like a code
 _FEWEST_TO_NAME = 30  # answers of a judge who is called reversed
 
@@ -43,6 +48,8 @@ def solved(study: Study, calibration: object) -> SolvedStudy:
     report_progress(1, 10)
     # The sweeps before the first item take about as long as all the items do.
     solution = solve(fit, study, progress=lambda done, n: report_progress(n + done, 2 * n))
+    if fit.is_reused and (found := tuple(contradictions(fit, study))):
+        return _contradicted(solution, found)
     _warn_of_blunders(solution)
     _warn_of_codes(solution)
     _warn_of_shift(solution)
@@ -52,10 +59,13 @@ def solved(study: Study, calibration: object) -> SolvedStudy:
 
 
 def item_columns(solution: SolvedStudy, options: Options) -> Columns:
-    """Each item's median and central interval, with the queries first."""
+    """Each item's estimate and central interval, with the queries first."""
     n, lower_is_better = solution.study.n_queries, options.lower_is_better
-    levels = np.array([0.5, (1 - options.level) / 2, (1 + options.level) / 2])
-    refined, lower, upper = solution.quantiles(levels).T
+    levels, refined = (1 + np.array([-options.level, options.level])) / 2, solution.estimates
+    lower, upper = solution.quantiles(levels).T
+    lower, upper = np.minimum(lower, refined), np.maximum(upper, refined)  # around a probability
+    if hint := bounds_hint(solution, np.append(lower, upper)):
+        logger.info(hint)
     columns = {"refined": refined, "refined_std": solution.std, "lower": lower, "upper": upper}
     columns["n_comparisons"] = np.asarray(solution.posterior.count, int)
     columns["status"] = np.asarray(solution.posterior.status)
@@ -70,13 +80,29 @@ def item_columns(solution: SolvedStudy, options: Options) -> Columns:
     return columns
 
 
+def bounds_hint(solution: SolvedStudy, ends: np.ndarray) -> str | None:
+    """If the labels look like a short scale of grades, and these ends of intervals leave it."""
+    grades = np.unique(solution.study.reference_value)
+    is_scale = 1 < len(grades) <= min(_MOST_GRADES, solution.study.n_references / 2)
+    if solution.fit.is_reused or not is_scale:
+        return None
+    low, high = solution.study.bounds
+    is_beyond = (ends < grades[0]) & (low is None) | (ends > grades[-1]) & (high is None)
+    return (
+        f"The values look like grades from {grades[0]:g} to {grades[-1]:g}, and some intervals "
+        f"reach beyond them. If the scale ends there, give its ends with {option('bounds')}."
+        if is_beyond.any()
+        else None
+    )
+
+
 def choose_fit(study: Study, calibration: object) -> Fit:
     """The calibration that was given, or else a new one."""
     if isinstance(calibration, Fit):  # Its findings were told when it was made.
         return calibration
     if calibration is None:
         fit = fit_study(study)
-        _explain(study, fit)
+        _explain(study)
     else:
         fit = stored_fit(calibration)
         logger.info("Using the calibration as given.")
@@ -87,25 +113,34 @@ def choose_fit(study: Study, calibration: object) -> Fit:
                 "typical judge. Calibrate again if they may differ."
             )
     for status in filter(fit.found, _WARNINGS):
-        warn(status.message + (_reversed_judges(study) if status == Status.REVERSED_JUDGE else ""))
+        if status == Status.LITTLE_DATA:
+            warn(status.message + " More comparisons would help too." * bool(len(study.links)))
+        elif len(study.links):
+            is_reversed = status == Status.REVERSED_JUDGE
+            warn(status.message + (_reversed_judges(study) if is_reversed else ""))
     return fit
 
 
-def _explain(study: Study, fit: Fit) -> None:
+def _contradicted(solution: SolvedStudy, found: tuple[str, ...]) -> SolvedStudy:
+    """The other warnings would then blame the wrong thing."""
+    warn(" ".join([Status.CONTRADICTED_FIT.message, *found]))
+    status: Any = np.array(solution.posterior.status)
+    is_query = np.arange(len(status)) < solution.study.n_queries
+    status[is_query & (status == Status.OK)] = Status.CONTRADICTED_FIT
+    posterior = solution.posterior._replace(status=status)
+    return replace(solution, posterior=posterior, contradictions=found)
+
+
+def _explain(study: Study) -> None:
     """Log what was learned, and from what."""
     accuracy, interval = judge_accuracy(study)
     if accuracy is not None and interval:
-        pairs = counted(len(study.pairs), "reference pair")
+        pairs = counted(len(study.pairs), "answer") + " to pairs of references"
         logger.info("Judge: accuracy %.3f (%.3f to %.3f) on %s.", accuracy, *interval, pairs)
     elif len(study.comparisons) and not len(study.others):
         warn("There are no reference pairs, so the judge was fitted on the queries' comparisons.")
-    if len(study.links) and not fit.found(Status.USELESS_JUDGE):
-        logger.info(
-            "The judges' view of an item has a correlation of %.2f with the regressor's error.",
-            abs(np.tanh(fit.calibration.model.parameters["correlation"])),
-        )
     if study.reference_prediction is None and np.isfinite(study.prediction).any():
-        logger.info("The references have no predictions, so only comparisons test the regressor.")
+        logger.info("The references have no predictions, so no label tests the regressor directly.")
         if study.std is None:
             warn(
                 "The regressor's uncertainty is unknown, so it starts from the references' spread. "
@@ -180,10 +215,12 @@ def _warn_of_shift(solution: SolvedStudy) -> None:
             f"{direction} the references. {_cause_of_shift(study)}"
         )
     elif _columns_differ(solution):
+        kinds = ["predictions"] * bool(np.isfinite(study.prediction).any())
+        kinds += ["scores"] * bool(study.scores)
         warn(
-            "The pool of queries is shifted: its predictions or scores differ from the "
-            "references' beyond chance, and no comparison links the two. The intervals may be far "
-            "too narrow. Measure some queries, or compare them with references."
+            f"The pool of queries is shifted: its {' or '.join(kinds)} differ from the references' "
+            "beyond chance. The intervals may be far too narrow. Measure some queries"
+            + (", or compare them with references." if len(study.links) else ".")
         )
 
 
@@ -197,9 +234,7 @@ def _cause_of_shift(study: Study) -> str:
             "two relate. If they are centred or in another unit, convert them, or add the "
             "references' predictions. Otherwise measure a few of the queries."
         )
-    if len(study.links):
-        return Status.SHIFTED_POOL.message
-    return "Their predictions or scores put them there, so the results extrapolate. Measure a few."
+    return Status.SHIFTED_POOL.message
 
 
 def _columns_differ(solution: SolvedStudy) -> bool:

@@ -1,13 +1,13 @@
 """Measure a study's report, from its references alone."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from rankrefine_jax._data.messages import listed
 from rankrefine_jax._data.progress import report_progress
 from rankrefine_jax._data.study import Study
 from rankrefine_jax._models.calibrated.model.kernel import is_described
@@ -19,11 +19,11 @@ from rankrefine_jax._workflows.calibrated.held_out import FEWEST_REFERENCES
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
 from rankrefine_jax._workflows.calibrated.summary import Report, Scores, Source
 from rankrefine_jax._workflows.calibrated.trials import Trial, manageable
+from rankrefine_jax._workflows.calibrated.verdict import Gain, kinds_of, verdict
 from rankrefine_jax._workflows.evaluating import spearman
 
 _BUSIEST = 12  # judges for whom it is measured what they add
 _MEDIAN = np.array([0.5])
-_Z_90 = 1.645
 
 
 class Assessment(NamedTuple):
@@ -32,72 +32,95 @@ class Assessment(NamedTuple):
 
 
 def assess(solution: SolvedStudy, level: float) -> Assessment:
-    full = solution.study
+    """A reused fit is checked as it is, and any other is fitted again for each poorer trial."""
+    found = _measured(solution, level)
+    return found._replace(report=with_contradictions(found.report, solution))
+
+
+def with_contradictions(report: Report, solution: SolvedStudy) -> Report:
+    if not solution.contradictions:
+        return report
+    words = " ".join([Status.CONTRADICTED_FIT.message, *solution.contradictions])
+    return replace(report, helps=False, verdict=words)
+
+
+def _measured(solution: SolvedStudy, level: float) -> Assessment:
+    full, given = solution.study, solution.fit if solution.fit.is_reused else None
     study, rows = manageable(full)
-    # A limit is no value to measure an error from, and neither is a blunder.
+    # A limit is no value to measure an error from. Nor is a blunder, unless the fit is at fault.
     is_sound = np.nan_to_num(full.of_items(None, full.reference_censored)) == 0
-    is_sound[: len(solution.std)] &= solution.posterior.status != Status.OUTLYING_LABEL
+    if not solution.contradictions:
+        is_sound[: len(solution.std)] &= solution.posterior.status != Status.OUTLYING_LABEL
     is_sound = is_sound[full.n_queries + rows]
     truth, has_predictions = study.reference_value[is_sound], study.reference_prediction is not None
-    kinds = {"comparisons": len(full.links), "scores": full.scores, "features": full.features}
-    evidence = listed([kind for kind, given in kinds.items() if given])
-    groups, verdict = held_out.new_groups(study), _verdict({}, False, evidence)
+    is_by_group = not given and held_out.new_groups(study) is not None
+    is_coin = solution.fit.found(Status.USELESS_JUDGE)
     report = Report(
-        *judge_accuracy(full), {}, level, groups is not None, *verdict, sources=_sources(full, {})
+        *judge_accuracy(full), {}, level, is_by_group, *verdict(full, is_coin, {}, None)
     )
-    if study.n_references < FEWEST_REFERENCES or len(truth) < 2:
-        return Assessment(report, None)
+    if study.n_references < FEWEST_REFERENCES or len(truth) < 2 or solution.fit.limitation:
+        return Assessment(replace(report, sources=_sources(full, {})), None)
 
-    trial, levels = Trial.of(study), np.array([0.5, (1 - level) / 2, (1 + level) / 2])
+    trial, levels = Trial.of(study, given), np.array([0.5, (1 - level) / 2, (1 + level) / 2])
     hears = held_out.as_queries_hear(study, held_out.usual_opponents(full))
-    groups = held_out.together(trial)
-
-    def held(trial: Trial) -> np.ndarray:
-        return held_out.quantiles(trial, levels, hears, groups)[is_sound]
-
+    groups = None if given else held_out.together(trial)
     # The mean of noisy labels strays from the value, so an interval for it must be wider.
     noise = study.measurements.std_of_means[is_sound] if study.measurements else 0 * truth
-    results = {"regressor": _as_given(study, is_sound, levels, noise)} if has_predictions else {}
-    for done, (name, poorer) in enumerate(_rows(trial)):
-        report_progress(done, 5)
-        results[name] = _widened(held(poorer), levels, noise)
-    *_, best = results
-    errors = {name: np.abs(x[:, 0] - truth) for name, x in results.items()}
-    scores = {name: _scores(x, truth) for name, x in results.items()}
-    if has_predictions:
-        share, doubt = gain_of(errors["regressor"], errors[best])
-        report = replace(report, gain=share, gain_interval=(share - doubt, min(share + doubt, 1.0)))
-    else:
-        del scores["recalibrated"]  # It was only the references' median.
+    kinds = _testable_kinds(study)
 
+    @functools.cache
+    def held(*kept: str, regressor: bool = True) -> np.ndarray:
+        poorer = trial.with_only(kept) if set(kept) != set(kinds) else trial
+        poorer = poorer if regressor else poorer.without(regressor=True)
+        return _widened(held_out.quantiles(poorer, levels, hears, groups)[is_sound], levels, noise)
+
+    def gain(before: np.ndarray, after: np.ndarray) -> Gain:
+        return Gain.of(np.abs(before[:, 0] - truth), np.abs(after[:, 0] - truth))
+
+    results: dict[str, np.ndarray] = {}
+    has_regressor = bool(np.isfinite(trial.tables.items.prediction).any())
+    if has_predictions:
+        predicted = _as_given(study, is_sound, levels, noise)
+        # Our medians are 0 or 1, which a probability could never match in absolute error.
+        predicted = predicted.round() if solution.is_pass_or_fail else predicted
+        results |= {"regressor": predicted, "recalibrated": held()}
+    report_progress(1, 5)
+    if kinds:
+        results["judge"] = held(*kinds, regressor=False) if has_regressor else held(*kinds)
+        results |= {"both": held(*kinds)} if has_predictions else {}
+    best = list(results.values())[-1] if results else held()
+    if has_predictions:
+        share, *interval = gain(results["regressor"], best)
+        report = replace(report, gain=share, gain_interval=(interval[0], interval[1]))
+
+    report_progress(2, 5)
+    alone = {kind: gain(held(), held(kind)) for kind in kinds}
+    helps, words = verdict(full, is_coin, alone, gain(held(), held(*kinds)) if kinds else None)
     report_progress(3, 5)
     adds = _what_each_adds(trial, lambda x: np.abs(x.left_out(_MEDIAN, hears)[is_sound, 0] - truth))
     if study.features:
-        blind = np.abs(held(trial.without(features=True))[:, 0] - truth)
-        adds["features", _features_name(study)] = gain_of(blind, errors[best])[0]
+        blind = held(*(kind for kind in kinds if kind != "features"))
+        adds["features", _features_name(study)] = gain(blind, held(*kinds)).share
     report_progress(4, 5)
-    helps, sentence = _verdict(errors, has_predictions, evidence)
+    forecasts = {} if given else _forecasts(trial, full)
     report = replace(
-        report, held_out=scores, by_group=groups is not None, helps=helps, verdict=sentence
+        report,
+        held_out={name: _scores(x, truth) for name, x in results.items()},
+        by_group=groups is not None,
+        helps=helps,
+        verdict=words,
+        sources=_sources(full, adds),
+        forecasts=forecasts.pop(None, ()),
+        forecasts_of_means=forecasts,
     )
-    report = replace(report, sources=_sources(full, adds), forecasts=tuple(_forecasts(trial, full)))
     quantiles = np.full((full.n_references, len(levels)), np.nan)
-    quantiles[rows[is_sound]] = results[best]
+    quantiles[rows[is_sound]] = best
     return Assessment(report, quantiles)
 
 
-def _rows(trial: Trial) -> Iterator[tuple[str, Trial]]:
-    """The rows that need a fit, with the whole study last."""
-    study, links = trial.study, trial.study.links
-    is_compared = (np.maximum(links.left, links.right) >= study.n_queries).any()
-    if not (study.scores or study.features or is_compared):
-        yield "recalibrated", trial
-        return
-    yield "recalibrated", trial.without(answers=..., scores=slice(None), features=True)
-    has_regressor = np.isfinite(trial.tables.items.prediction).any()
-    yield "judge", trial.without(regressor=True) if has_regressor else trial
-    if study.reference_prediction is not None:
-        yield "both", trial
+def _testable_kinds(study: Study) -> list[str]:
+    is_compared = (np.maximum(study.links.left, study.links.right) >= study.n_queries).any()
+    return [kind for kind in kinds_of(study) if kind != "comparisons" or is_compared]
 
 
 def _what_each_adds(
@@ -110,7 +133,7 @@ def _what_each_adds(
     withheld = {("score", name): {"scores": i} for i, name in enumerate(trial.solution.fit.scores)}
     withheld |= {("judge", study.judges[i]): {"answers": study.links.judge == i} for i in busiest}
     errors = errors_of(trial)
-    return {key: gain_of(errors_of(same.without(**x)), errors)[0] for key, x in withheld.items()}
+    return {key: Gain.of(errors_of(same.without(**x)), errors)[0] for key, x in withheld.items()}
 
 
 def _sources(study: Study, adds: dict[tuple[str, str], float]) -> tuple[Source, ...]:
@@ -136,23 +159,18 @@ def _features_name(study: Study) -> str:
     return first + (f" and {len(others):,} more" if others else "")
 
 
-def _forecasts(trial: Trial, full: Study) -> Iterator[Forecast]:
-    study = trial.study
+def _forecasts(trial: Trial, full: Study) -> dict[Any, tuple[Forecast, ...]]:
+    """For the means of each grouping, and under None for the items."""
+    study, gains = trial.study, {}
     if not study.n_queries:
-        return
+        return {}
     if study.n_references == full.n_references <= full.n_queries:
-        yield Forecast("labels", full.n_references, forecast.gain_from_labels(trial))
+        gains["labels", full.n_references] = forecast.gain_from_labels(trial)
     # A sample that has lost its queries' answers cannot speak for the whole.
     if held_out.usual_opponents(study) > 0.75 * held_out.usual_opponents(full):
-        yield Forecast("comparisons", len(full.links), forecast.gain_from_comparisons(trial))
-
-
-def gain_of(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
-    """The share by which the mean error fell, and half the width of its 90% interval."""
-    size = before.mean() or 1
-    left = after.mean() / size
-    spread = np.std(after - left * before, ddof=1) / np.sqrt(len(after))
-    return float(before.mean() / size - left), float(_Z_90 * spread / size)
+        gains["comparisons", len(full.links)] = forecast.gain_from_comparisons(trial)
+    aims = [None, *study.groups] if gains else []
+    return {aim: tuple(Forecast(*more, x[aim]) for more, x in gains.items()) for aim in aims}
 
 
 def _widened(quantiles: np.ndarray, levels: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -182,37 +200,4 @@ def _scores(quantiles: np.ndarray, truth: np.ndarray) -> Scores:
         float(np.mean(np.abs(median - truth))),
         spearman(median, truth) if varies else None,
         float(np.mean((lower <= truth) & (truth <= upper))),
-    )
-
-
-def _verdict(
-    errors: dict[str, np.ndarray], has_predictions: bool, evidence: str
-) -> tuple[bool | None, str]:
-    if not evidence:
-        return None, "There are no comparisons or scores, so the regressor was only recalibrated."
-    if "judge" not in errors:
-        return None, (
-            f"Whether the {evidence} help is unknown: measuring it takes at least "
-            f"{FEWEST_REFERENCES} references, with {evidence} of their own."
-        )
-    share, doubt = gain_of(errors["recalibrated"], errors["both" if has_predictions else "judge"])
-    is_clear = bool(share > doubt)
-    if not has_predictions:
-        return None, (
-            f"The {evidence} {'beat' if is_clear else 'do not clearly beat'} a constant guess. "
-            "Whether they help a regressor is unknown until the references have predictions."
-        )
-    if is_clear:
-        return True, (
-            f"The {evidence} help: they cut the recalibrated error by {share:.0%} "
-            f"(90% interval: {share - doubt:.0%} to {min(share + doubt, 1):.0%})."
-        )
-    if abs(share) + doubt < 0.01:
-        return False, f"The {evidence} make no difference: the model found nothing in them."
-    if share + doubt < 0:
-        return False, f"The {evidence} do harm: they raise the recalibrated error by {-share:.0%}."
-    return False, (
-        f"Whether the {evidence} help is open. On so few references, they could cut the "
-        f"recalibrated error by {min(share + doubt, 1):.0%} or raise it by "
-        f"{doubt - share:.0%} (90% interval)."
     )

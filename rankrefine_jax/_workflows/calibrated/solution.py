@@ -1,5 +1,6 @@
 """A study's posteriors in the labels' own unit. It is all that reports and plots see of a model."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, singledispatch
@@ -7,18 +8,20 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy import sparse
 from scipy.special import ndtr
 
 from rankrefine_jax._data.progress import Progress
 from rankrefine_jax._data.study import Study
 from rankrefine_jax._models.calibrated import programs
 from rankrefine_jax._models.calibrated.calibration import Calibration
+from rankrefine_jax._models.calibrated.fitted import Model
 from rankrefine_jax._models.calibrated.inference import asking
 from rankrefine_jax._models.calibrated.model.tables import Tables
 from rankrefine_jax._models.calibrated.posteriors import Batch, query_reader
 from rankrefine_jax._models.calibrated.result import Posterior
 from rankrefine_jax._numerics.normal import Normal
-from rankrefine_jax._workflows.calibrated.fit import Fit
+from rankrefine_jax._workflows.calibrated.fit import Fit, Units
 
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 _ITEMS_AT_ONCE = 1024
@@ -33,6 +36,7 @@ class SolvedStudy:
     posterior: Posterior  # in the model's units
     whole: Any = None  # the solver's `Solution`, if the model takes a whole study
     groups: np.ndarray | None = None
+    contradictions: tuple[str, ...] = ()  # of a reused fit, as sentences
 
     @property
     def std(self) -> np.ndarray:
@@ -41,6 +45,20 @@ class SolvedStudy:
     @property
     def mean(self) -> np.ndarray:
         return self.in_labels(np.asarray(self.posterior.mean))
+
+    @property
+    def is_pass_or_fail(self) -> bool:
+        model = self.fit.calibration.model
+        if not isinstance(model, Model) or self.fit.labels != Units():
+            return False
+        return (model.scale.low, model.scale.high, model.scale.resolution) == (0, 1, 1)
+
+    @property
+    def estimates(self) -> np.ndarray:
+        """Each item's median, or for labels of 0 and 1 its probability of a 1."""
+        if self.is_pass_or_fail:
+            return self.prob_above(0.5)
+        return self.quantiles(np.array([0.5]))[:, 0]
 
     def only(self, item: int) -> "SolvedStudy":
         """Enough to read one item's quantiles."""
@@ -86,6 +104,11 @@ class SolvedStudy:
         shared = np.square(self.coefficient_loadings).sum(axis=1, dtype=float)
         shared += sum(loading**2 for loading, _ in self.group_loadings)
         return np.sqrt(np.maximum(1 - shared, 1e-4))
+
+    def generator(self, seed: int) -> np.random.Generator:
+        """Its own for each result, so that the draws of two fits are independent."""
+        salt = zlib.crc32(np.append(self.mean, self.std).tobytes())
+        return np.random.default_rng([seed, salt])
 
     def draws(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """`(items, n)`. A normal copula joins the items' own posteriors."""
@@ -144,6 +167,14 @@ class SolvedStudy:
             (loading[: len(codes)] * (codes >= 0), np.unique(codes, return_inverse=True)[1])
             for loading, codes in zip(loadings, self.groups.T, strict=True)
         ]
+
+    @cached_property
+    def loadings(self) -> tuple[np.ndarray, sparse.csr_array]:
+        """All of the normal scores': on the coefficients, then on the groups and on their own."""
+        items = np.arange(len(self.std))
+        parts = [*self.group_loadings, (self.own_std, items)]
+        columns = [sparse.csr_array((np.nan_to_num(x), (items, codes))) for x, codes in parts]
+        return np.nan_to_num(self.coefficient_loadings), sparse.hstack(columns, "csr")
 
     def without_regressor(self, query: int) -> "SolvedStudy":
         """As if one query had no prediction, no scores and no features."""

@@ -3,7 +3,7 @@
 import json
 import os
 import zlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -71,6 +71,10 @@ class TableCalibration:
         report["held_out"] = {name: row._asdict() for name, row in self.report.held_out.items()}
         for name in ("sources", "forecasts"):
             report[name] = [row._asdict() for row in getattr(self.report, name)]
+        if by_grouping := report.pop("forecasts_of_means"):
+            report["forecasts_of_means"] = {
+                by: [row._asdict() for row in rows] for by, rows in by_grouping.items()
+            }
         # A fit that was read from an older file is written in that version.
         plain = legacy.WRITERS.get(type(self._fit.calibration.model), formats.to_plain)(self._fit)
         content = {"format": _FORMAT, "version": plain.pop("version"), "report": report, **plain}
@@ -116,9 +120,10 @@ def stored_fit(calibration: object) -> Fit:
     if isinstance(calibration, Fit):
         return calibration
     if isinstance(fit := getattr(calibration, "_fit", None), Fit):
-        return fit
+        return replace(fit, is_reused=True)
     if isinstance(calibration, Calibration):
-        return legacy.FITS.get(type(calibration.model), Fit)(jax.device_get(calibration))
+        kind = legacy.FITS.get(type(calibration.model), Fit)
+        return kind(jax.device_get(calibration), is_reused=True)
     raise InputError(
         f"calibration is a {type(calibration).__name__}. Pass what fit_table or calibrate_table "
         "returned, or the path of a saved calibration."
@@ -134,4 +139,8 @@ def _read_report(plain: dict[str, Any]) -> Report:
     parsed["gain_interval"] = tuple(plain.get("gain_interval") or ()) or None
     parsed["sources"] = tuple(Source(**row) for row in plain.get("sources", ()))
     parsed["forecasts"] = tuple(Forecast(**row) for row in plain.get("forecasts", ()))
+    parsed["forecasts_of_means"] = {
+        by: tuple(Forecast(**row) for row in rows)
+        for by, rows in plain.get("forecasts_of_means", {}).items()
+    }
     return Report(**plain | parsed)

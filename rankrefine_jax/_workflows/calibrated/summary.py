@@ -1,6 +1,6 @@
 """`Report`: whether the evidence was worth having and what to get next, as numbers and as text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rankrefine_jax._workflows.calibrated.forecast import Forecast
@@ -38,13 +38,15 @@ class Report:
             and `"both"`, as far as the references can measure each. The error is the mean absolute.
         level: the probability of the intervals whose coverage is given.
         by_group: whether whole groups, or references with their duplicates, were held out.
-        helps: whether the comparisons, scores and features clearly lower the error, or None.
-        verdict: the same, as a sentence.
+        helps: whether the comparisons, scores and features together clearly lower the error, or
+            None.
+        verdict: what each of those kinds does by itself, in words.
         gain: the share by which the result's held-out error is below the regressor's, or None.
         gain_interval: its 90% interval.
         sources: `kind`, `name`, `count`, `agreement` and `adds`, for the features, each score and
             each judge.
         forecasts: `kind`, `count` and `gain`, for more labels and for more comparisons.
+        forecasts_of_means: for each grouping, the same for the error of its groups' means.
     """
 
     accuracy: float | None
@@ -58,6 +60,7 @@ class Report:
     gain_interval: tuple[float, float] | None = None
     sources: tuple[Source, ...] = ()
     forecasts: tuple[Forecast, ...] = ()
+    forecasts_of_means: dict[str, tuple[Forecast, ...]] = field(default_factory=dict)
 
     def __str__(self) -> str:
         parts = self._errors(), self._sources(), self._forecasts(), [self.verdict]
@@ -73,9 +76,11 @@ class Report:
             lines.append(
                 f"{title:<20}{'mean absolute error':>20}{'Spearman':>10}{self.level:>6.0%} coverage"
             )
+        names = {"judge": "no regressor" if "both" in self.held_out else "result", "both": "result"}
         for name, (error, rank, coverage) in self.held_out.items():
             correlation = "-" if rank is None else f"{rank:.2f}"
-            lines.append(f"  {name:<18}{error:>20.4g}{correlation:>10}{coverage:>15.2f}")
+            label = names.get(name, name)
+            lines.append(f"  {label:<18}{error:>20.4g}{correlation:>10}{coverage:>15.2f}")
         if self.gain is not None and self.gain_interval:
             least, most = map(_change, self.gain_interval)
             lines.append(
@@ -98,10 +103,14 @@ class Report:
         return lines
 
     def _forecasts(self) -> list[str]:
+        aims = {" for single items" * bool(self.forecasts_of_means): self.forecasts}
+        aims |= {f" for the means by {by!r}": x for by, x in self.forecasts_of_means.items()}
         return [
             f"With {count:,} more {kind}, expect "
-            + (f"an error about {_change(gain)}." if gain >= 0.005 else "about the same error.")
-            for kind, count, gain in self.forecasts
+            + (f"an error about {_change(gain)}" if gain >= 0.005 else "about the same error")
+            + f"{aim}."
+            for aim, forecasts in aims.items()
+            for kind, count, gain in forecasts
         ]
 
 

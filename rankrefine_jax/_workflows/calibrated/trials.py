@@ -1,5 +1,6 @@
 """A study with part of its evidence withheld, to see what that part is worth."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -26,8 +27,8 @@ class Trial:
     given: Fit | None = None  # in place of a fit of its own
 
     @classmethod
-    def of(cls, study: Study) -> Self:
-        return cls(study, blank_fit(study).tables(study))
+    def of(cls, study: Study, given: Fit | None = None) -> Self:
+        return cls(study, (given or blank_fit(study)).tables(study), given)
 
     def without(
         self,
@@ -53,6 +54,14 @@ class Trial:
             tables = tables._replace(items=items._replace(features={}))
         return replace(self, tables=tables)
 
+    def with_only(self, kinds: Collection[str]) -> Self:
+        """Of "comparisons", "scores" and "features". The predictions and the groups stay."""
+        return self.without(
+            answers=None if "comparisons" in kinds else ...,
+            scores=None if "scores" in kinds else slice(None),
+            features="features" not in kinds,
+        )
+
     def under_the_same_fit(self) -> Self:
         """Further trials will then withhold their evidence from the items, and not from the fit."""
         return replace(self, given=self.solution.fit)
@@ -66,8 +75,10 @@ class Trial:
         """Each reference's quantiles without its own value, from the answers that it `hears`."""
         solution, calibration = self.solution, self.solution.fit.calibration
         hears = np.pad(hears, [(0, 0), (0, len(self.tables.answers.left) - hears.shape[1])])
-        found = left_out(calibration, self.tables, hears)
-        nodes, cdf = (x[self.study.n_queries : len(solution.std)] for x in (found.nodes, found.cdf))
+        n, was_seen = self.study.n_queries, np.zeros(len(self.tables.items.std), bool)
+        was_seen[n : len(solution.std)] = solution.fit.has_seen(self.study)
+        found = left_out(calibration, self.tables, hears, was_seen)
+        nodes, cdf = (x[n : len(solution.std)] for x in (found.nodes, found.cdf))
         posterior = solution.posterior._replace(nodes=nodes, cdf=cdf)
         return replace(solution, posterior=posterior).quantiles(levels)
 

@@ -5,12 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
+from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._workflows.calibrated.held_out import FEWEST_REFERENCES
-from rankrefine_jax._workflows.calibrated.report import Assessment, gain_of
+from rankrefine_jax._workflows.calibrated.report import Assessment
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
+from rankrefine_jax._workflows.calibrated.summary import Report
+from rankrefine_jax._workflows.calibrated.verdict import Gain
 from rankrefine_jax._workflows.page.formats import Axis, percent, significant
 
 _MOST_POINTS = 300
+_NOTABLE = 0.03  # as a share of the error
 _SURE = " (90% interval)."
 
 
@@ -39,12 +43,14 @@ class Checks(NamedTuple):
     gain: tuple[float, float, float]  # with its 90% interval
     points: list[Point]
     axis: Axis
+    doubtful: tuple[str, ...] = ()  # the ids of blunders
 
 
 class Verdict(NamedTuple):
     tone: str  # good, open or bad
     finding: str
     certainty: str
+    credit: str = ""  # where the gain came from
 
 
 def checks_of(solution: SolvedStudy, assessment: Assessment) -> Checks | None:
@@ -57,13 +63,12 @@ def checks_of(solution: SolvedStudy, assessment: Assessment) -> Checks | None:
     truth, (median, lower, upper) = study.reference_value[rows], assessment.quantiles[rows].T
     errors, covered = np.abs(median - truth), int(np.sum((lower <= truth) & (truth <= upper)))
     if report.gain is not None and report.gain_interval:
-        rival, rival_error = "the regressor", report.held_out["regressor"].error
+        rival, rival_error = "the predictions", report.held_out["regressor"].error
         gain = report.gain, *report.gain_interval
     else:
         guessed = np.abs(truth - np.median(truth))
-        share, doubt = gain_of(guessed, errors)
         rival, rival_error = "a constant guess", guessed.mean()
-        gain = share, share - doubt, min(share + doubt, 1)
+        gain = Gain.of(guessed, errors)
 
     # Evenly through the order of the values, so that the ends are drawn too.
     turns = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_POINTS)).round().astype(int)
@@ -78,9 +83,24 @@ def checks_of(solution: SolvedStudy, assessment: Assessment) -> Checks | None:
     # A wild value is drawn at the edge, so that it does not squeeze all the others into a corner.
     reach = 2 * lower.min() - upper.max(), 2 * upper.max() - lower.min()
     axis = Axis.over(np.clip([truth[drawn], median[drawn], predicted], *reach))
-    return Checks(
-        len(rows), covered, is_too_narrow, rival, rival_error, errors.mean(), gain, points, axis
-    )
+    is_blunder = solution.posterior.status[study.n_queries :] == Status.OUTLYING_LABEL
+    doubtful = tuple(study.reference_ids[np.flatnonzero(is_blunder)])
+    found = rival, rival_error, errors.mean(), gain
+    return Checks(len(rows), covered, is_too_narrow, *found, points, axis, doubtful)
+
+
+def verdict_of(solution: SolvedStudy, checks: Checks | None, report: Report) -> Verdict:
+    verdict = verdict_on(checks, is_reused=solution.fit.is_reused)
+    if solution.contradictions:
+        finding = "This batch contradicts the saved fit, so do not trust these estimates."
+        return Verdict("bad", finding, verdict.finding if checks else "")
+    credit = report.verdict if checks else ""
+    if "recalibrated" in report.held_out:
+        before, after = (report.held_out[name].error for name in ("regressor", "recalibrated"))
+        if after < (1 - _NOTABLE) * before:
+            cut = f"cuts their error by {percent(1 - after / before)}"
+            credit = f"Recalibrating the predictions on the measured items {cut}. {credit}"
+    return verdict._replace(credit=credit)
 
 
 def verdict_on(checks: Checks | None, *, is_reused: bool = False) -> Verdict:
@@ -88,28 +108,28 @@ def verdict_on(checks: Checks | None, *, is_reused: bool = False) -> Verdict:
     if checks is None and is_reused:
         return Verdict(
             "open",
-            "These values come from an earlier calibration, and their error could not be measured.",
-            f"That takes at least {FEWEST_REFERENCES} references in this batch. Until "
-            "then, that calibration's report holds as far as this batch resembles its items.",
+            "These estimates come from a saved fit, and their error could not be measured.",
+            f"That takes at least {FEWEST_REFERENCES} measured items in this batch. Until then, "
+            "the saved fit's report holds as far as this batch resembles its items.",
         )
     if checks is None:
         return Verdict(
             "open",
-            "How good these values are could not be measured.",
-            f"That takes at least {FEWEST_REFERENCES} references with exact values, so treat the "
-            "values as rough and their intervals as too narrow.",
+            "How good these estimates are could not be measured.",
+            f"That takes at least {FEWEST_REFERENCES} items with exact values, so treat the "
+            "estimates as rough and their intervals as too narrow.",
         )
-    tested = f"{checks.tested:,} held-out references"
+    tested = f"{checks.tested:,} measured items with their values hidden"
     if not checks.rival_error:
         return Verdict(
             "open",
-            f"The refined values miss by {significant(checks.error)} on average.",
-            f"On {tested}, {checks.rival} leaves no error to improve on.",
+            f"The estimates miss by {significant(checks.error)} on average.",
+            f"On {tested}, there is no error in {checks.rival} to improve on.",
         )
     gain, low, high = checks.gain
-    finding = f"The refined values have {_change(gain)} error than {checks.rival}."
+    finding = f"The estimates have {_change(gain)} error than {checks.rival}."
     if abs(gain) < 0.005:
-        finding = f"The refined values have the same error as {checks.rival}."
+        finding = f"The estimates have the same error as {checks.rival}."
     if low > 0:
         extent = f"the gain lies between {percent(low)} and {percent(high)}"
         return Verdict("good", finding, f"That is beyond chance: on {tested}, {extent}{_SURE}")

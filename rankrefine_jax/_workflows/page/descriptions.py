@@ -11,7 +11,7 @@ from rankrefine_jax._data.inputs import Inputs
 from rankrefine_jax._data.messages import logger
 from rankrefine_jax._data.table import header_key
 
-_PICTURE = 480, 280  # twice the size at which it is shown, for print
+_PICTURE = 540, 240  # over twice the size at which it is shown, for print
 
 
 class Text(NamedTuple):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -50,16 +51,27 @@ class Digits:
     """Writes numbers to one decimal place, so that a column of them lines up."""
 
     decimals: int
+    is_relative: bool = False  # each number has three digits instead, as along a logarithm
 
     @classmethod
     def showing(cls, width: float) -> Self:
         """Enough digits to tell thirty places apart along this width."""
         return cls(math.ceil(1.5 - math.log10(width)) if 0 < width < math.inf else 2)
 
+    @classmethod
+    def of_intervals(cls, lower: np.ndarray, upper: np.ndarray, labels: np.ndarray) -> Self:
+        """Relative, if the labels are positive and an end would otherwise lose its digits."""
+        ends = np.append(lower, upper)
+        decimals = cls.showing(np.median(upper - lower) or np.ptp(np.append(labels, ends))).decimals
+        is_lost = (ends > 0) & (ends < 10.0 ** (1 - decimals))
+        return cls(decimals, bool(is_lost.any() and np.append(labels, ends).min() >= 0))
+
     def rounded(self, number: float) -> float:
         return round(float(number), max(self.decimals, 0))
 
     def __call__(self, number: float, sign: str = "") -> str:
+        if self.is_relative:
+            return significant(number) if number else "0"
         number = self.rounded(number)
         if number and math.isfinite(number) and (self.decimals > 6 or self.decimals < -5):
             digits = math.floor(math.log10(abs(number))) + self.decimals
@@ -80,8 +92,8 @@ class Axis:
     is_log: bool = False  # the ends are then powers of ten
 
     @classmethod
-    def over(cls, *parts: ArrayLike) -> Self:
-        numbers = np.concatenate([np.ravel(part) for part in parts]).astype(float)
+    def over(cls, *parts: ArrayLike | None) -> Self:
+        numbers = np.concatenate([np.array(part, float).ravel() for part in parts])
         numbers = numbers[np.isfinite(numbers)]
         low, high = (numbers.min(), numbers.max()) if len(numbers) else (0, 0)
         # Values such as potencies would otherwise crowd into one end.
@@ -111,9 +123,20 @@ class Axis:
         step, digits = multiple * 10.0**power, Digits(-power - (multiple == 10))
         counts = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
         places = [10 ** (count * step) if self.is_log else count * step for count in counts]
-        ticks = [(at, as_given(at) if self.is_log else digits(at)) for at in places]
+        ticks = [
+            (at, _short(at, at, as_given) if self.is_log else _short(at, step, digits))
+            for at in places
+        ]
         is_crowded = any(len(label) * len(ticks) > 4 * most for _, label in ticks)
-        return self.ticks(most - 1) if is_crowded and most > 3 else ticks
+        return self.ticks(most - 1) if is_crowded and most > 2 else ticks
+
+
+def _short(number: float, step: float, in_full: Callable[[float], str]) -> str:
+    """In thousands, millions or billions, if the ticks are at least ten thousand apart."""
+    if step < 1e4 or not 0 < abs(number) < 1e12:
+        return in_full(number)
+    power = int(math.log10(abs(number)) // 3)
+    return f"{number / 1000**power:.9g}".replace("-", _MINUS) + " kMB"[power]
 
 
 FILTERS = {x.__name__: x for x in (shortened, percent, correlation, chance, significant, counted)}

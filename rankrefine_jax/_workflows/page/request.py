@@ -9,9 +9,10 @@ import numpy as np
 from rankrefine_jax._data.files.atomic import check_destination, check_writable
 from rankrefine_jax._data.inputs import Inputs
 from rankrefine_jax._data.messages import InputError, option
-from rankrefine_jax._data.study import Study
+from rankrefine_jax._data.study import Content, Study
 from rankrefine_jax._data.table import Table, header_key
 from rankrefine_jax._workflows.calibrated.means import check_grouping
+from rankrefine_jax._workflows.calibrated.shortlist import Criteria
 from rankrefine_jax._workflows.calibrated.stored import stored_fit
 from rankrefine_jax._workflows.options import Options, column_names
 
@@ -23,32 +24,34 @@ class Request:
     level: float
     threshold: float | None
     top: int | None
-    lower_is_better: bool
+    criteria: Criteria
     means_by: str | None
     description: tuple[str, ...]
-    is_reused: bool  # the fit is an earlier one
+    quantity: str  # what the values are
 
 
 def request_of(
     inputs: Inputs,
     study: Study,
     options: Options,
+    criteria: Criteria = Criteria(),  # noqa: B008
     *,
-    lower_is_better: bool = False,
     means_by: str | None = None,
     description: str | Sequence[str] | None = None,
 ) -> Request:
-    """A page always has a best end, so `lower_is_better` needs no `top` as it does in `options`."""
+    """A page always has a best end, so the criteria say which, and not the options."""
     if means_by is not None:
         check_grouping(study, means_by)
+    labels = inputs.measurements or inputs.references
+    position = labels.position("value")
     return Request(
         options.level,
         options.threshold,
         options.top,
-        lower_is_better,
+        criteria,
         means_by,
-        _description_columns(inputs.predictions, description),
-        options.calibration is not None,
+        _description_columns(inputs.predictions, description, study.content),
+        "value" if position is None else labels.headers[position],
     )
 
 
@@ -72,8 +75,10 @@ def check_page(path: Path, options: Options, others: Sequence[Path] = ()) -> Non
     check_writable(path)
 
 
-def _description_columns(queries: Table, named: str | Sequence[str] | None) -> tuple[str, ...]:
-    """Those named, or else the only column of SMILES and the only one that describes."""
+def _description_columns(
+    queries: Table, named: str | Sequence[str] | None, content: Content
+) -> tuple[str, ...]:
+    """Those named, or else the fit's or the only column of SMILES, and one that describes."""
     if named is not None:
         columns = column_names("description", named)
         for column in columns:
@@ -82,6 +87,7 @@ def _description_columns(queries: Table, named: str | Sequence[str] | None) -> t
         return columns
     smiles = [header for header in queries.headers if "smiles" in header_key(header)]
     texts = [header for header in queries.headers if header_key(header) in _DESCRIPTIONS]
+    texts, smiles = ([x] if x else y for x, y in ((content.text, texts), (content.smiles, smiles)))
     found = (headers[0] for headers in (texts, smiles) if len(headers) == 1)
     dtypes = {header: queries.dtype(header) for header in found}
     return tuple(x for x, dtype in dtypes.items() if not (dtype.is_nested() or dtype.is_object()))

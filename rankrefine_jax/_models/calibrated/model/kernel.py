@@ -61,6 +61,14 @@ def summed(kernels: dict[str, Kernel], features: dict[str, Any]) -> tuple[Any, A
     return across, own
 
 
+def similarities(kernels: dict[str, Kernel], name: str, features: Any) -> Any:
+    """Among these items in one block: 1 for twins, and 0 for a pair as far apart as the usual."""
+    parts = {block: (kernel.weights > 0).sum() for block, kernel in kernels.items()}
+    across, own = summed({name: kernels[name]._replace(landmarks=features)}, {name: features})
+    apart = (own[:, None] + own[None]) / 2 - across
+    return (parts[name] > 0) * (1 - apart * sum(parts.values()) / max(parts[name], 1))
+
+
 def is_described(features: dict[str, Any]) -> Any:
     """Whether each item has any feature."""
     return sum((x if x.dtype == bool else x == x).any(axis=1) for x in features.values()) > 0

@@ -55,6 +55,10 @@ class SecondModel(NamedTuple):
     def kernels(self) -> dict[str, Any]:
         return {}
 
+    @property
+    def quantiles(self) -> Array:
+        return self.standards["quantiles"]
+
     def predict(self, items: Items, is_query: Array, members: Array) -> Predictive:
         p, warp, effects = self.parameters, self.warp, SimpleNamespace(**self.effects)
         s, has_prediction = SimpleNamespace(**self.standards), jnp.isfinite(items.prediction)
