@@ -4,7 +4,7 @@ LOWEST := .cache/lowest
 
 .PHONY: demo test test-slow lint lowest notebooks
 
-demo: .venv/.core
+demo: .venv/.with-chem
 	$(BIN)/rankrefine demo
 
 # Compiling is most of the work, so the two workers share it and optimise less.
@@ -37,10 +37,6 @@ notebooks: .venv/.with-notebooks
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
-
-.venv/.core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
-	touch $@
 
 .venv/.with-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"

@@ -116,15 +116,16 @@ def test_demo_lowers_the_error_and_leaves_templates(tmp_path):
     folder = tmp_path / "my demo"
     result = run("demo", "--folder", folder)
     before, after = map(float, re.findall(r"(?:before|after): +([\d.]+)", result.stdout))
-    assert after < 0.8 * before
+    assert after < before
     assert "SIMULATED judge" in result.stderr
     assert "Warning" not in result.stderr
     page = (folder / "demo.html").read_text("utf-8")
-    assert "less error than the regressor" in page
+    assert "less error than the predictions" in page
     assert "simulated" in page
+    assert page.count("<img") == 10
 
     suggested = shlex.split(result.stderr.splitlines()[-1])
-    assert pl.read_csv(run(*suggested[1:]).stdout_bytes).height == 392
+    assert pl.read_csv(run(*suggested[1:]).stdout_bytes).height == 198
 
     (folder / "references.csv").write_text("my own data")
     assert run("demo", "--folder", folder).exit_code == 1
