@@ -8,10 +8,12 @@ import numpy as np
 import polars as pl
 
 import rankrefine_jax as rr
-from benchmarks.calibrated import real
+from benchmarks.calibrated import features, kernel_stack, real
+from benchmarks.calibrated.awkward import Job
 from benchmarks.calibrated.scoring import progress
 
 _REFERENCES, _PICKS, _CYCLES = 40, 20, 3
+_MOLECULES = "freesolv", "lipophilicity", "solubility"
 
 
 def run(data: Path, seeds: int) -> pl.DataFrame:
@@ -31,6 +33,40 @@ def run(data: Path, seeds: int) -> pl.DataFrame:
         for row in _campaign(*sets[name], seed)
     ]
     return pl.DataFrame(rows).group_by("set", "references", maintain_order=True).mean()
+
+
+def from_smiles(data: Path, seeds: int) -> pl.DataFrame:
+    """The picks' mean value over the cycles, in standard deviations above the set's mean."""
+    rows = [
+        {"set": name, **_from_smiles(*features.job_of(data, features.CASES[name], seed))}
+        for name, seed in progress(product(_MOLECULES, range(seeds)), "Cycles from SMILES")
+    ]
+    lead = pl.col("picks' mean value") - pl.col("the kernel stack's")
+    by_set = pl.DataFrame(rows).group_by("set", maintain_order=True)
+    return by_set.agg(pl.all().mean(), (lead.std() / seeds**0.5).alias("s.e. of the difference"))
+
+
+def _from_smiles(job: Job, column: str, kernel: np.ndarray) -> dict[str, float]:
+    sheet, first = job.items.select("id", column, prediction=0.0), job.items["value"].is_not_null()
+    ours, theirs, hits, promised = first.to_numpy().copy(), first.to_numpy().copy(), 0, 0.0
+    for _ in range(_CYCLES):
+        items = sheet.drop("prediction").with_columns(value=pl.when(ours).then(job.truth))
+        fit = Job(items, {"smiles": column}, job.truth).fit()
+        is_picked = sheet["id"].is_in(fit.pick(_PICKS)["id"].to_list()).to_numpy()
+        hits += np.sum(job.truth[is_picked] >= np.sort(job.truth[~ours])[-_PICKS])
+        promised += fit.table(top=_PICKS)["prob_top"].filter(is_picked).sum()
+        ours |= is_picked
+
+        items = sheet.with_columns(value=pl.when(theirs).then(job.truth))
+        merit = np.where(theirs, -np.inf, kernel_stack.predict(items, kernel, None, [])[0])
+        theirs[np.argsort(-merit)[:_PICKS]] = True
+    standard = (job.truth - job.truth.mean()) / job.truth.std()
+    return {
+        "picks' mean value": standard[ours & ~first.to_numpy()].mean(),
+        "the kernel stack's": standard[theirs & ~first.to_numpy()].mean(),
+        "hits": hits / _CYCLES,
+        "hits promised": promised / _CYCLES,
+    }
 
 
 def _campaign(items: pl.DataFrame, scores: list[str], seed: int) -> list[dict[str, object]]:

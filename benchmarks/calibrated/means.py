@@ -1,15 +1,20 @@
-"""Each system's mean quality from five labels a system, beside two classical rivals."""
+"""Each system's mean quality from five labels a system, beside classical rivals."""
 
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from ppi_py import ppi_mean_ci, ppi_mean_pointestimate
 from scipy.stats import t
 
 import rankrefine_jax as rr
-from benchmarks.calibrated import real, stack
+from benchmarks.calibrated import leaderboards, real, stack
+from benchmarks.calibrated.awkward import Job
 from benchmarks.calibrated.scoring import progress
+from rankrefine_jax._workflows.calibrated import forecast
+from rankrefine_jax._workflows.calibrated.trials import Trial
 
 _LABELS = 5
 
@@ -22,12 +27,12 @@ def run(data: Path, seeds: int) -> pl.DataFrame:
         items = shuffled.with_columns(value=pl.when(is_measured).then("y"))
         with warnings.catch_warnings(action="ignore"):
             fit = rr.fit_table(items.drop("y"), scores=judged.scores, groups="system")
+        guessed = items.with_columns(guess=_guesses(items, judged.scores))
         estimates = {
             "calibrated": fit.means("system"),
             "the labels alone": _rectified(items.with_columns(guess=0.0)),
-            "prediction-powered": _rectified(
-                items.with_columns(guess=_guesses(items, judged.scores))
-            ),
+            "prediction-powered": _rectified(guessed),
+            "ppi_py": guessed.group_by("system").map_groups(_by_ppi_py),
         }
         truth = items.group_by("system").agg(pl.col("y").mean())
         for method, table in estimates.items():
@@ -40,6 +45,45 @@ def run(data: Path, seeds: int) -> pl.DataFrame:
                 )
             )
     return pl.concat(rows).group_by("method", maintain_order=True).mean()
+
+
+def forecasts(data: Path, seeds: int) -> pl.DataFrame:
+    """What twice the labels are forecast to gain for the means, and what they gain."""
+    rows = []
+    for case, seed in progress(
+        product(("hanna_scores", "vicuna80_llm"), range(seeds)), "Forecasts"
+    ):
+        job = leaderboards.of_set(data, case, seed, labels=2 * _LABELS)
+        fit, count = job.fit(), job.items["value"].count()
+        queries = job.items.filter(pl.col("value").is_null())
+        further = {
+            "now": queries.clear(),
+            "random": queries.sample(count, seed=seed),
+            "chosen": fit.to_measure(count, by="system"),
+        }
+        gains = forecast.gain_from_labels(Trial.of(fit._solution.study))
+        row = {"set": case, "forecast": gains["system"], "forecast for single items": gains[None]}
+        rows.append(row | {name: _error_with(job, x["id"]) for name, x in further.items()})
+    means = pl.DataFrame(rows).group_by("set", maintain_order=True).mean()
+    found = {f"found, {x} labels": 1 - pl.col(x) / pl.col("now") for x in ("random", "chosen")}
+    return means.select("set", "^forecast.*$", **found)
+
+
+def _error_with(job: Job, measured: pl.Series) -> float:
+    is_known = pl.col("value").is_not_null() | pl.col("id").is_in(measured.to_list())
+    items = job.items.with_columns(value=pl.when(is_known).then(job.truth))
+    means = job._replace(items=items).fit().means("system")
+    truth = means["system"].replace_strict(leaderboards.true_means(job))
+    return float(np.mean(np.abs(means["mean"] - truth).to_numpy()))
+
+
+def _by_ppi_py(items: pl.DataFrame) -> pl.DataFrame:
+    """With its defaults: a tuned weight for the guesses, and a normal interval."""
+    known, rest = items.drop_nulls("value"), items.filter(pl.col("value").is_null())
+    given = [x.to_numpy() for x in (known["value"], known["guess"], rest["guess"])]
+    (lower,), (upper,) = ppi_mean_ci(*given, alpha=0.1)
+    mean = np.squeeze(ppi_mean_pointestimate(*given)).item()
+    return items[:1].select("system", mean=mean, lower=lower, upper=upper)
 
 
 def _guesses(items: pl.DataFrame, scores: list[str]) -> np.ndarray:

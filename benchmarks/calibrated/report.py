@@ -58,8 +58,8 @@ def _measure(judged: real.Judged, seed: int) -> Iterator[tuple[str, float]]:
     median, lower, upper = now.left_out(_LEVELS, held_out.as_queries_hear(now.study)).T
     yield "error said, over true", np.abs(median - values).mean() / error
     yield "coverage said", np.mean((lower <= values) & (values <= upper))
-    yield "labels, forecast", forecast.gain_from_labels(now)
+    yield "labels, forecast", forecast.gain_from_labels(now)[None]
     yield "labels, found", 1 - trial(2 * _REFERENCES, half)[1] / error
     if half is not None:
-        yield "comparisons, forecast", forecast.gain_from_comparisons(now)
+        yield "comparisons, forecast", forecast.gain_from_comparisons(now)[None]
         yield "comparisons, found", 1 - trial(_REFERENCES, judged.comparisons)[1] / error
