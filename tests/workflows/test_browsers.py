@@ -131,7 +131,9 @@ def test_a_leaderboard_says_who_is_best_and_who_cannot_be_told_from_them(shown):
 
 def test_small_values_keep_their_digits_and_low_is_good(shown):
     tab = shown(sheet(lambda x: np.exp(1.8 * x - 2)), lower_is_better=True)
-    for number in re.findall(r"\d\.\d+", " ".join(tab.locator("#picks b, .span").all_inner_texts())):
+    for number in re.findall(
+        r"\d\.\d+", " ".join(tab.locator("#picks b, .span").all_inner_texts())
+    ):
         assert len(number.replace(".", "").lstrip("0")) >= 2
     assert "lowers the estimate, in the pick's favour" in tab.inner_text("#reasons .legend")
     assert "judged lower than every" in tab.inner_text(".remark.good")
