@@ -68,7 +68,7 @@ def run(
     import polars as pl
 
     from rankrefine_jax._cli.files import read_inputs, write_output
-    from rankrefine_jax._workflows.checking import check_study, choose_queries
+    from rankrefine_jax._workflows.checking import check_queries, choose_queries
     from rankrefine_jax._workflows.gathering import study_of
 
     options = Options(
@@ -106,7 +106,7 @@ def run(
         study = study_of(inputs, options)
     queries = choose_queries(study, sample, seed)
     with progress_bar("Sampling"):
-        columns = check_study(study, options, queries, seed)
+        columns = check_queries(study, options, queries, seed)
 
     assert study.query_ids is not None
     ids = pl.Series(study.query_ids[queries].tolist(), dtype=pl.String)

@@ -11,6 +11,7 @@ floats of one dtype; mask NaNs before calling.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Literal, get_args
 
 import jax
@@ -21,6 +22,8 @@ from jax.scipy.special import erfc, log_ndtr
 from rankrefine_jax._numerics.fusion import inline
 
 Link = Literal["logistic", "probit"]
+LogFunction = Callable[[Array], Array]  # a caller's own, elementwise
+_NEGLIGIBLE = -20.0  # a log probability whose square does not yet underflow
 
 
 def check_link(link: str) -> None:
@@ -37,6 +40,22 @@ def win_probability(gap: Array, link: Link = "logistic") -> Array:
 def log_likelihood(gap: Array, outcome: Array, link: Link = "logistic") -> Array:
     """The log-probability of `outcome`."""
     return outcome * log_win(gap, link) + (1 - outcome) * log_win(-gap, link)
+
+
+def weighted_log_likelihood(
+    gap: Array, outcome: Array, weight: Array, link: Link | LogFunction
+) -> Array:
+    """`weight * log_likelihood`, where `link` may be `log F` itself. NaN if it is no such thing."""
+    if not callable(link):
+        return weight * log_likelihood(gap, outcome, link)
+
+    def term(gap: Array, share: Array) -> Array:
+        # Far in its tail the function may underflow, and a share of 0 would not cancel that.
+        is_idle = (share == 0) & ~(link(gap) > _NEGLIGIBLE)
+        return share * link(jnp.where(is_idle, 0, gap))
+
+    total = term(gap, weight * outcome) + term(-gap, weight * (1 - outcome))
+    return jnp.where(link(jnp.zeros_like(gap)) <= 0, total, jnp.nan)
 
 
 def gradient(gap: Array, outcome: Array, link: Link = "logistic") -> Array:

@@ -36,6 +36,7 @@ class Status(enum.IntEnum):
     INVALID_INPUT = 100
     NOT_CONVERGED = 101
     NO_COMPARISONS = 102
+    NO_MAXIMUM = 103
 
     @classmethod
     def _missing_(cls, value: object) -> "Status | None":
@@ -117,6 +118,11 @@ _MESSAGES = {
         "between 0 and 1. In place of an infinite std, give a large one."
     ),
     Status.NO_COMPARISONS: "A rank-only estimate needs at least one answered comparison.",
+    Status.NO_MAXIMUM: (
+        "The search ended at no smooth maximum: the posterior is flat, kinked, cut off or "
+        "unbounded there, or is not a number. Check that link gives a log probability and prior a "
+        "log density, each with two finite derivatives, and plot log_posterior."
+    ),
     Status.NOT_CONVERGED: (
         "The solver did not reach its tolerance. Rescale the labels, or compute in float64."
     ),

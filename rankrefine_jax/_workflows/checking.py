@@ -51,7 +51,7 @@ def choose_queries(study: Study, size: int, seed: int) -> np.ndarray:
     return np.sort(np.random.default_rng(seed).permutation(compared)[:size])
 
 
-def check_study(study: Study, options: Options, queries: np.ndarray, seed: int) -> Columns:
+def check_queries(study: Study, options: Options, queries: np.ndarray, seed: int) -> Columns:
     """Fit the method on the whole study, as `refine_study` does, and check it on `queries`."""
     check, origin, scale = sampled(study, options, queries, seed)
     fields = check._asdict()

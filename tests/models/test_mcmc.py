@@ -12,6 +12,7 @@ from scipy import special, stats
 
 import rankrefine_jax as rr
 from rankrefine_jax._models.sampling import checking, nuts, transport
+from tests.models.paper.test_functions import student, with_lapses
 
 pytestmark = pytest.mark.slow
 
@@ -183,7 +184,10 @@ def test_a_bad_setting_is_named(option):
 
 
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize(("link", "prior"), [("logistic", None), ("probit", (1.0, 2.0))])
+@pytest.mark.parametrize(
+    ("link", "prior"),
+    [("logistic", None), ("probit", (1.0, 2.0)), (with_lapses(0.1), student(1.0))],
+)
 def test_the_models_density_is_log_posterior_up_to_a_constant(link, prior):
     given = [0.4, -1.0], [1.0, 0.5], [*REFS[:-1], NAN], [[1, 0, 0.5, 0.8, 1, NAN]] * 2
     options = {"temperature": 0.7, "weights": np.arange(K) + 0.5, "prior": prior, "link": link}
@@ -196,6 +200,32 @@ def test_the_models_density_is_log_posterior_up_to_a_constant(link, prior):
     values, gradients = jax.jit(jax.vmap(jax.value_and_grad(difference)))(points)
     np.testing.assert_allclose(values, values[0], atol=1e-9)
     np.testing.assert_allclose(gradients, 0, atol=1e-9)
+
+
+def test_lapses_and_a_student_prior_are_sampled_as_quadrature_says():
+    """Each query has a rate and a centre of its own. The last has two peaks of like mass."""
+    rates, centres = np.float32([[0.02], [0.2], [0.05]]), np.float32([0.5, -1, 0.5])
+    prediction, outcomes = np.float32([0.4, 0.0, -3.5]), np.array([1, 1, 1, 0, 0, 0])
+    temperature = np.float32([1.0, 1.0, 0.1])
+    found = rr.mcmc.check(
+        jax.random.key(0),
+        *(prediction, 1.0, REFS, np.tile(outcomes, (3, 1))),
+        temperature=temperature,
+        link=with_lapses(rates),
+        prior=student(centres),
+    )
+    assert (found.converged.tolist(), found.agrees.tolist()) == ([True] * 3, [True, True, False])
+    grid = np.linspace(-10, 10, 20_001)
+    for i, samples in enumerate(np.moveaxis(np.asarray(found.samples), -1, 0)):
+        wins = rates[i] + (1 - 2 * rates[i]) * special.expit(
+            (grid[:, None] - REFS) / temperature[i]
+        )
+        mass = np.where(outcomes, wins, 1 - wins).prod(axis=1) * stats.norm.pdf(grid, prediction[i])
+        mass *= stats.t.pdf(grid, 3, centres[i], 0.5)
+        mean = np.average(grid, weights=mass)
+        squares, var = (samples - mean) ** 2, np.average((grid - mean) ** 2, weights=mass)
+        assert abs(samples.mean() - mean) < 4 * arviz.mcse(samples)
+        assert abs(squares.mean() - var) < 4 * arviz.mcse(squares)
 
 
 def test_a_larger_model_recovers_the_temperature_under_stock_nuts():

@@ -1,7 +1,8 @@
 """The paper's posterior: a Gaussian from the regressor, times the comparisons' likelihood."""
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import chex
 import jax
@@ -12,8 +13,10 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from rankrefine_jax._numerics import likelihood, shapes
-from rankrefine_jax._numerics.likelihood import Link
+from rankrefine_jax._numerics.likelihood import Link, LogFunction
 from rankrefine_jax._numerics.shapes import ComparisonArrays, Masked
+
+Result = TypeVar("Result")
 
 
 class Query(NamedTuple):
@@ -30,6 +33,47 @@ class Gaussian(NamedTuple):
     std: Array
 
 
+class Form(NamedTuple):
+    """What is no array: the link, and the prior if it is a function."""
+
+    link: Link | LogFunction
+    log_prior: LogFunction | None
+
+    @property
+    def has_functions(self) -> bool:
+        return callable(self.link) or self.log_prior is not None
+
+
+def form_of(link: Any, prior: Any) -> tuple[Form, Any]:
+    """The form, and what it leaves of `prior` for `operands`."""
+    if not callable(link):
+        likelihood.check_link(link)
+    return (Form(link, prior), None) if callable(prior) else (Form(link, None), prior)
+
+
+def _elementwise(name: str, function: LogFunction) -> LogFunction:
+    def checked(x: Array) -> Array:
+        with jax.numpy_rank_promotion("allow"):
+            result = shapes.as_array(f"What {name} returns", function(x))
+        if result.shape != x.shape:
+            raise ValueError(
+                f"{name} must work elementwise, but given shape {x.shape} returned {result.shape}."
+            )
+        return result.astype(x.dtype)
+
+    return checked
+
+
+def jit_by_form(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`jit`, with static keywords. A caller's function is traced anew: its closure may change."""
+    kept = functools.cache(lambda **static: jax.jit(functools.partial(function, **static)))
+
+    def call(*arrays: Any, form: Form, **static: Any) -> Result:
+        return (kept.__wrapped__ if form.has_functions else kept)(form=form, **static)(*arrays)
+
+    return call
+
+
 def log_posterior(
     y: ArrayLike,
     prediction: ArrayLike,
@@ -39,8 +83,8 @@ def log_posterior(
     *,
     temperature: ArrayLike,
     weights: ArrayLike | None = None,
-    prior: tuple[ArrayLike, ArrayLike] | None = None,
-    link: Link = "logistic",
+    prior: tuple[ArrayLike, ArrayLike] | LogFunction | None = None,
+    link: Link | LogFunction = "logistic",
 ) -> Float[Array, "*leading_and_batch"]:
     """The unnormalised log-density, at `y`, of the posterior whose mode `refine` finds.
 
@@ -48,6 +92,8 @@ def log_posterior(
 
         - (y - prediction)^2 / (2 std^2) - (y - prior_mean)^2 / (2 prior_std^2)
         + sum_i weights_i [outcomes_i log F(x_i) + (1 - outcomes_i) log F(-x_i)]
+
+    A function for `link` stands for `log F`, and one for `prior` replaces the second term.
 
     `y` broadcasts against `batch` and may add leading axes, such as a grid of shape `(nodes, 1)`
     for a batch of shape `(n,)`. The other arguments are those of `refine`. A query with invalid
@@ -57,13 +103,13 @@ def log_posterior(
     >>> rr.log_posterior([0.0, 1.0], 0.0, 1.0, [0.0], [1], temperature=1.0).round(3)
     Array([-0.693, -0.813], dtype=float32)
     """
-    likelihood.check_link(link)
+    form, prior = form_of(link, prior)
     given = operands(prediction, std, ref_values, outcomes, temperature, weights, prior)
-    return _log_posterior(shapes.as_operand("y", y), *given, link=link)
+    return _log_posterior(shapes.as_operand("y", y), *given, form=form)
 
 
-@functools.partial(jax.jit, static_argnames="link")
-def _log_posterior(y: Array, query: Query, comparisons: ComparisonArrays, *, link: Link) -> Array:
+@jit_by_form
+def _log_posterior(y: Array, query: Query, comparisons: ComparisonArrays, *, form: Form) -> Array:
     query, comparisons = check_shapes(query, comparisons)
     batch = comparisons.batch
     sizes = zip(reversed(y.shape), reversed(batch), strict=False)
@@ -76,22 +122,26 @@ def _log_posterior(y: Array, query: Query, comparisons: ComparisonArrays, *, lin
     dtype = shapes.float_dtype(y, query, comparisons)
     working = shapes.working_dtype(dtype)
 
-    query, valid_query = mask_query(
-        jax.tree.map(lambda x: jnp.broadcast_to(x, batch), query), working
-    )
-    masked, valid_comparisons = shapes.mask(comparisons, working)
-    y = y.astype(working)
+    query, masked, valid = mask_batch(query, comparisons, working)
+    y = jnp.broadcast_to(y.astype(working), shape)
     with jax.numpy_rank_promotion("allow"):
-        gaps = (y[..., None] - masked.ref_values) / query.temperature[..., None]
-        terms = masked.weights * likelihood.log_likelihood(gaps, masked.outcomes, link)
-        total = terms.sum(axis=-1) + _log_kernel(y, query.prediction, query.std)
+        total = log_factors(y, query.temperature, masked, form)
+        total += log_kernel(y, query.prediction, query.std)
         if query.prior is not None:
-            total += _log_kernel(y, *query.prior)
-        total = jnp.where(valid_query & valid_comparisons, total, jnp.nan)
-    return jnp.broadcast_to(total, shape).astype(dtype)
+            total += log_kernel(y, *query.prior)
+        return jnp.where(valid, total, jnp.nan).astype(dtype)
 
 
-def _log_kernel(y: Array, mean: Array, std: Array) -> Array:
+def log_factors(y: Array, temperature: Array, masked: Masked, form: Form) -> Array:
+    """All of the log posterior but its Gaussians."""
+    gaps = (y[..., None] - masked.ref_values) / temperature[..., None]
+    link = _elementwise("link", form.link) if callable(form.link) else form.link
+    terms = likelihood.weighted_log_likelihood(gaps, masked.outcomes, masked.weights, link)
+    total = terms.sum(axis=-1)
+    return total if form.log_prior is None else total + _elementwise("prior", form.log_prior)(y)
+
+
+def log_kernel(y: Array, mean: Array, std: Array) -> Array:
     distance = (y - mean) / jnp.where(std > 0, std, 1)
     return jnp.where((std == 0) & (jnp.abs(distance) > 0), -jnp.inf, -distance * distance / 2)
 
@@ -111,7 +161,7 @@ def operands(
         try:
             prior_mean, prior_std = prior
         except (TypeError, ValueError):
-            raise TypeError("prior must be a pair (mean, std), or None for a flat one.") from None
+            raise TypeError("prior must be a pair (mean, std), a function, or None.") from None
         prior = operand("prior mean", prior_mean), operand("prior std", prior_std)
     query = Query(
         operand("prediction", prediction),
@@ -145,6 +195,16 @@ def mask_query(query: Query, dtype: np.dtype) -> tuple[Query, Array]:
     query = jax.tree.map(lambda x: x.astype(dtype), query)
     valid = is_valid(query)
     return jax.tree.map(lambda x: jnp.where(valid, x, 1), query), valid
+
+
+def mask_batch(
+    query: Query, comparisons: ComparisonArrays, dtype: np.dtype
+) -> tuple[Query, Masked, Array]:
+    """Both made safe, and in the whole batch's shape; and which queries were valid."""
+    query = jax.tree.map(lambda x: jnp.broadcast_to(x, comparisons.batch), query)
+    query, valid_query = mask_query(query, dtype)
+    masked, valid_comparisons = shapes.mask(comparisons, dtype)
+    return query, masked, valid_query & valid_comparisons
 
 
 def is_valid(query: Query) -> Array:

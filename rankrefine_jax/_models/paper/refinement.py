@@ -1,18 +1,16 @@
 """`refine`: the mode of the paper's posterior, and its width there."""
 
-import functools
 from typing import NamedTuple
 
-import jax
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
 from rankrefine_jax._models.paper import density
-from rankrefine_jax._models.paper.density import Query
-from rankrefine_jax._models.paper.solver import implicit
-from rankrefine_jax._numerics import likelihood, shapes
-from rankrefine_jax._numerics.likelihood import Link
+from rankrefine_jax._models.paper.density import Form, Query
+from rankrefine_jax._models.paper.solver import implicit, peaks
+from rankrefine_jax._numerics import shapes
+from rankrefine_jax._numerics.likelihood import Link, LogFunction
 from rankrefine_jax._numerics.shapes import ComparisonArrays
 
 
@@ -42,8 +40,8 @@ def refine(
     *,
     temperature: ArrayLike,
     weights: ArrayLike | None = None,
-    prior: tuple[ArrayLike, ArrayLike] | None = None,
-    link: Link = "logistic",
+    prior: tuple[ArrayLike, ArrayLike] | LogFunction | None = None,
+    link: Link | LogFunction = "logistic",
 ) -> Refined:
     """Refine predictions with comparisons against references of known value (RankRefine++).
 
@@ -55,6 +53,12 @@ def refine(
     and its variance is `1 / (1 / std^2 + sum_i weights_i v_i (1 - v_i) / temperature^2)`. Both
     are differentiable to any order in every array argument, by the implicit function theorem.
 
+    `link` and `prior` may be elementwise functions with two derivatives. They may close over arrays
+    that broadcast to `outcomes` and to `batch`, and derivatives reach those too. The posterior may
+    then have several peaks. The result is a local maximum, at least as high as any of up to 97
+    points across the regressor's Gaussian and beside the references, or else has
+    `Status.NO_MAXIMUM`. Outside `jit`, each call with a function compiles anew.
+
     Args:
         prediction: the regressor's predictions, broadcast to `batch`.
         std: their standard deviations, broadcast to `batch`. 0 keeps the prediction.
@@ -64,8 +68,11 @@ def refine(
         temperature: the gap, in label units, over which the judge goes from unsure to sure,
             broadcast to `batch`. See `fit_temperature` and `gate`.
         weights: how many times each comparison counts, shaped like `ref_values`.
-        prior: the `(mean, std)` of a Gaussian prior, each broadcast to `batch`. Flat by default.
-        link: `"logistic"` (Bradley-Terry) or `"probit"` (Thurstone).
+        prior: the `(mean, std)` of a Gaussian prior, each broadcast to `batch`, or a function that
+            gives a log density. Either multiplies the regressor's Gaussian. Flat by default.
+        link: `"logistic"` (Bradley-Terry), `"probit"` (Thurstone), or a function:
+            `link(gap / temperature)` is the log probability of a win, and
+            `link(-gap / temperature)` that of a loss.
 
     Returns:
         A `Refined`. A query with an input out of range gets `Status.INVALID_INPUT` and NaN, and
@@ -78,14 +85,18 @@ def refine(
     >>> print(f"{refined.value:.4f} +- {refined.std:.4f}")
     0.3562 +- 0.3478
     """
-    likelihood.check_link(link)
+    form, prior = density.form_of(link, prior)
     given = density.operands(prediction, std, ref_values, outcomes, temperature, weights, prior)
-    return _refine(*given, link=link)
+    return refined(*given, form=form)
 
 
-@functools.partial(jax.jit, static_argnames="link")
-def _refine(query: Query, comparisons: ComparisonArrays, *, link: Link) -> Refined:
+@density.jit_by_form
+def refined(query: Query, comparisons: ComparisonArrays, *, form: Form) -> Refined:
+    """`refine`, on what `density` made of its arguments."""
     query, comparisons = density.check_shapes(query, comparisons)
     dtype = shapes.float_dtype(query, comparisons)
-    value, std, *rest = implicit.solve(query, comparisons, link)
+    if form.has_functions:
+        value, std, *rest = peaks.solve(query, comparisons, form)
+    else:
+        value, std, *rest = implicit.solve(query, comparisons, form.link)
     return Refined(value.astype(dtype), std.astype(dtype), *rest)

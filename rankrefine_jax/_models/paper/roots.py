@@ -1,9 +1,11 @@
 """A safeguarded Newton search for the root of a decreasing function of one variable."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -37,7 +39,7 @@ class Search(NamedTuple):
 
 
 def find_root(residual: Residual, start: Array, *, scale: Array, reach: Array) -> Root:
-    """Find one scalar root, differentiable to any order in whatever `residual` closes over.
+    """Find roots, elementwise, differentiable to any order in whatever `residual` closes over.
 
     Args:
         residual: the function and minus its derivative.
@@ -45,22 +47,33 @@ def find_root(residual: Residual, start: Array, *, scale: Array, reach: Array) -
         scale: a distance over which the derivative changes by no more than a small factor.
         reach: how far from `start` the root may plausibly be. It affects only the speed.
     """
-    chex.assert_rank([start, scale, reach], 0)
+    root = search_root(residual, start, scale=scale, reach=reach)
+    return root._replace(value=differentiable(residual, root.value))
+
+
+def search_root(residual: Residual, start: Array, *, scale: Array, reach: Array) -> Root:
+    """`find_root` without the derivatives."""
+    chex.assert_equal_shape([start, scale, reach])
     start, scale, reach = lax.stop_gradient((start, scale, reach))
 
     def step(search: Search) -> Search:
-        return advance(search, *lax.stop_gradient(residual(search.point)), scale)
+        moved = advance(search, *lax.stop_gradient(residual(search.point)), scale)
+        return jax.tree.map(functools.partial(jnp.where, search.running), moved, search)
 
     # Under `shard_map`, a loop's state must vary over the same devices as what it is computed from.
     start += jnp.zeros_like(residual(start)[0] * scale * reach)
-    search = lax.while_loop(lambda search: search.running, step, begin(start, reach))
-    value = lax.custom_root(
+    search = lax.while_loop(lambda search: search.running.any(), step, begin(start, reach))
+    return Root(search.point, search.converged, search.iterations)
+
+
+def differentiable(residual: Residual, root: Array) -> Array:
+    """`root`, with the derivatives that the implicit function theorem gives it."""
+    return lax.custom_root(
         lambda point: residual(point)[0],
-        search.point,
+        root,
         solve=lambda _, found: found,
         tangent_solve=lambda linear, change: change / _nonzero(linear(jnp.ones_like(change))),
     )
-    return Root(value, search.converged, search.iterations)
 
 
 def begin(start: Array, reach: Array) -> Search:

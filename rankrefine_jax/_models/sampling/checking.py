@@ -13,8 +13,8 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
-from rankrefine_jax._models.sampling import nuts
-from rankrefine_jax._numerics import blocks
+from rankrefine_jax._models.sampling import nuts, transport
+from rankrefine_jax._numerics import blocks, shapes
 from rankrefine_jax._numerics.shapes import Shape
 from rankrefine_jax._numerics.status import Status
 from rankrefine_jax._numerics.stragglers import redo_once
@@ -84,6 +84,16 @@ class _Progress(NamedTuple):
     check: Check
 
 
+def as_estimate(estimate: Any) -> tuple[Any, Any] | None:
+    if estimate is None:
+        return None
+    try:
+        value, std = estimate
+    except (TypeError, ValueError):
+        raise TypeError("estimate must be a pair (value, std).") from None
+    return shapes.as_operand("estimate", value), shapes.as_operand("estimate", std)
+
+
 def check_batch(
     key: Array,
     make_target: Callable[[Any, Any], Target],
@@ -104,8 +114,6 @@ def check_batch(
     per_query, per_comparison = lax.stop_gradient(((indices, per_query), per_comparison))
     k = max((leaf.shape[-1] for leaf in jax.tree.leaves(per_comparison)), default=1)
     at_once = max(1, _ELEMENTS_AT_ONCE // (settings.chains * max(k, 32)))
-    # Thinning cannot make the effective sample much larger than the number of draws.
-    longest = _LONGEST_STRIDE if settings.chains * settings.draws >= _LEAST_ESS else 1
 
     def extend_one(
         indexed: tuple[Array, Any], row: Any, earlier: nuts.Draws, stride: Array
@@ -113,11 +121,17 @@ def check_batch(
         index, query = indexed
         target = make_target(query, row)
         chex.assert_shape([target.value, target.std, target.status], ())
-        own_key = jax.random.fold_in(key, index)
-        draws, points = nuts.extend(
-            own_key, target.log_density, target.quantiles, settings, earlier, stride
-        )
-        return _Progress(draws, summarise(draws, points, target, settings, centre))
+        chex.assert_shape(target.quantiles, transport.PROBABILITIES.shape)
+        to_point, dtype = transport.from_normal(target.quantiles), target.quantiles.dtype
+
+        def log_density(z: Array) -> Array:
+            point, log_jacobian = to_point(z.astype(dtype))
+            return target.log_density(point) + log_jacobian
+
+        draws = nuts.extend(jax.random.fold_in(key, index), log_density, settings, earlier, stride)
+        offsets = target.to_offset(jax.vmap(jax.vmap(to_point))(draws.z.astype(dtype))[0])
+        estimate = target.value, target.std, target.status
+        return _Progress(draws, summarise(draws, offsets, *estimate, settings, centre))
 
     def check_block(block: blocks.Block) -> Check:
         given = block.of_queries(per_query), block.of_comparisons(per_comparison)
@@ -127,9 +141,8 @@ def check_batch(
             indexed, row, earlier = jax.tree.map(lambda x: x[rows], (*given, draws))
             return jax.vmap(extend_one, (0, 0, 0, None))(indexed, row, earlier, stride)
 
-        shape = block.size, settings.chains, settings.draws
-        blank = nuts.Draws(jnp.zeros(shape), jnp.zeros(shape, bool))
-        return _until_mixed(extend, blank, min(at_once, block.size), longest)
+        blank = jax.vmap(lambda: nuts.Draws.blank(settings), axis_size=block.size)()
+        return _until_mixed(extend, blank, min(at_once, block.size), longest_stride(settings))
 
     result = blocks.map_blocks(check_block, batch, _QUERIES_IN_BLOCK)
     return result._replace(samples=jnp.moveaxis(result.samples, (-2, -1), (0, 1)))
@@ -148,9 +161,7 @@ def _until_mixed(
         progress, is_waiting, stride = carry
         redo = functools.partial(extend, progress.draws, stride)
         progress = redo_once(redo, progress, is_waiting, at_once)
-        check = progress.check
-        is_usable = check.status < Status.INVALID_INPUT.value
-        return progress, is_usable & ~_has_mixed(check.r_hat, check.ess), 2 * stride
+        return progress, needs_more(progress.check), 2 * stride
 
     types = extend(blank, one, jnp.arange(at_once, dtype=jnp.int32))
     nothing = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(size, *x.shape[1:])), types)
@@ -160,22 +171,37 @@ def _until_mixed(
     return lax.while_loop(lambda carry: carry[2] <= longest, double, first)[0].check
 
 
+def longest_stride(settings: nuts.Settings) -> int:
+    """Thinning cannot make the effective sample much larger than the number of draws."""
+    return _LONGEST_STRIDE if settings.chains * settings.draws >= _LEAST_ESS else 1
+
+
+def needs_more(check: Check) -> Array:
+    return (check.status < Status.INVALID_INPUT.value) & ~_has_mixed(check.r_hat, check.ess)
+
+
 def _has_mixed(r_hat: Array, ess: Array) -> Array:
     return (r_hat < _GREATEST_R_HAT) & (ess >= _LEAST_ESS)
 
 
 def summarise(
-    draws: nuts.Draws, points: Array, target: Target, settings: nuts.Settings, centre: str
+    draws: nuts.Draws,
+    offsets: Array,
+    value: Array,
+    width: Array,
+    status: Array,
+    settings: nuts.Settings,
+    centre: str,
 ) -> Check:
-    """One query's verdict, from its chains and the points that they stand for."""
-    offsets, divergences = target.to_offset(points), draws.diverged.sum(dtype=jnp.int32)
-    chex.assert_shape([offsets, *draws], (settings.chains, settings.draws))
+    """One query's verdict, from its chains and the labels that they stand for, less `value`."""
+    divergences = draws.diverged.sum(dtype=jnp.int32)
+    chex.assert_shape([offsets, draws.z, draws.diverged], (settings.chains, settings.draws))
     # In float32, because the callback's thread does not see a caller's `with jax.enable_x64()`.
     scalar = jax.ShapeDtypeStruct((), jnp.float32)
     measures = jax.pure_callback(
         _mixing, (scalar, scalar), draws.z.astype(jnp.float32), vmap_method="broadcast_all"
     )
-    r_hat, ess = (measure.astype(points.dtype) for measure in measures)
+    r_hat, ess = (measure.astype(offsets.dtype) for measure in measures)
     probabilities = jnp.array([0.5 - settings.level / 2, 0.5, 0.5 + settings.level / 2], ess.dtype)
     lower, median, upper = jnp.quantile(offsets, probabilities)
     mean, std = offsets.mean(), offsets.std(ddof=1)
@@ -184,9 +210,9 @@ def summarise(
         return jnp.where((std == 0) & (length == 0), if_both_zero, length / std)
 
     distances = {"mean": in_deviations(-mean, 0), "median": in_deviations(-median, 0)}
-    width_ratio = in_deviations(target.std, 1)
+    width_ratio = in_deviations(width, 1)
 
-    usable = target.status < Status.INVALID_INPUT.value
+    usable = status < Status.INVALID_INPUT.value
     converged = usable & _has_mixed(r_hat, ess)
     converged &= divergences <= int(_GREATEST_DIVERGENT_SHARE * offsets.size)
     # Two more standard errors keep the sampler's own noise from flagging a query.
@@ -195,25 +221,25 @@ def summarise(
     agrees &= jnp.abs(jnp.log(width_ratio)) <= jnp.log1p(allowed)
 
     numbers = {
-        "value": target.value,
-        "mean": target.value + mean,
-        "median": target.value + median,
+        "value": value,
+        "mean": value + mean,
+        "median": value + median,
         "std": std,
-        "lower": target.value + lower,
-        "upper": target.value + upper,
+        "lower": value + lower,
+        "upper": value + upper,
         "mean_distance": distances["mean"],
         "median_distance": distances["median"],
         "width_ratio": width_ratio,
         "r_hat": r_hat,
         "ess": ess,
-        "samples": target.value + offsets,
+        "samples": value + offsets,
     }
     return Check(
         **{name: jnp.where(usable, x, jnp.nan) for name, x in numbers.items()},
         divergences=divergences,
         converged=converged,
         agrees=agrees,
-        status=target.status,
+        status=status,
     )
 
 

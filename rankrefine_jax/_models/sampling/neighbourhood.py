@@ -7,24 +7,103 @@ says of those opponents, so the cost does not grow with it.
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 from jax import Array
-from numpyro.infer import MCMC, NUTS
+from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
+from numpyro import handlers
+from numpyro.infer.util import log_density
 
 from rankrefine_jax._models.calibrated import programs, solver
+from rankrefine_jax._models.calibrated.arguments import as_indices, checked
 from rankrefine_jax._models.calibrated.calibration import Calibration
 from rankrefine_jax._models.calibrated.inference import marginals, perception, propagation
 from rankrefine_jax._models.calibrated.inference.propagation import Graph
 from rankrefine_jax._models.calibrated.model.tables import Tables
 from rankrefine_jax._models.calibrated.result import Posterior
 from rankrefine_jax._models.calibrated.solver import ItemFactors
+from rankrefine_jax._models.calibrated.studies import Bounds, infer, study_tables
 from rankrefine_jax._models.sampling import checking, nuts, transport
-from rankrefine_jax._models.sampling.checking import Check, Target
-from rankrefine_jax._models.sampling.twin import observe_answers, sample_values, standard_normal
+from rankrefine_jax._models.sampling.checking import Check
+from rankrefine_jax._models.sampling.nuts import Settings
+from rankrefine_jax._models.sampling.twin import observe_answers, sample_values
 from rankrefine_jax._numerics import cells
+from rankrefine_jax._numerics.host import is_traced
 from rankrefine_jax._numerics.normal import Normal, Site
 
-_LEAST_WARM_UP, _MAX_TREE_DEPTH, _MOST_DOUBLINGS = 300, 6, 3
+
+def check_study(
+    key: Array,
+    values: ArrayLike,
+    left: ArrayLike,
+    right: ArrayLike,
+    outcomes: ArrayLike,
+    *,
+    prediction: ArrayLike | None = None,
+    std: ArrayLike | None = None,
+    scores: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    judges: ArrayLike | None = None,
+    calibration: Calibration | None = None,
+    weights: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
+    bounds: Bounds | None = None,
+    queries: ArrayLike | None = None,
+    estimate: tuple[ArrayLike, ArrayLike] | None = None,
+    chains: int = Settings.chains,
+    warmup: int = Settings.warmup,
+    draws: int = Settings.draws,
+    level: float = Settings.level,
+    tolerance: float = Settings.tolerance,
+) -> Check:
+    """Sample a study's queries by NUTS, and say whether `infer` describes each of them well.
+
+    The verdicts are those of `check`, on the median in place of the mean. The fit is held still, so
+    agreement vouches for the solver, and neither for the fit nor for the model. The arguments must
+    be concrete, and each call compiles anew.
+
+    Args:
+        key: a JAX random key. The arguments from `values` to `bounds` are those of `infer`.
+        queries: the indices of the items to check. By default, all whose value is NaN, in order.
+            They are sampled jointly with all whom they met, so choose a few of a large study.
+        estimate: a `(median, std)` pair, each `(items,)`, to check in place of that of `infer`.
+        chains: as for `check`, like `draws`, `level` and `tolerance`. All the queries share them.
+        warmup: the draws that tune each chain and are discarded. At least 300 are taken.
+
+    Returns:
+        A `Check` whose batch is `(queries,)`.
+    """
+    settings = Settings(chains=chains, warmup=warmup, draws=draws, level=level, tolerance=tolerance)
+    items = checked(
+        values=values,
+        prediction=prediction,
+        std=std,
+        scores=scores,
+        groups=groups,
+        censored=censored,
+    )
+    answers = checked(outcomes=outcomes, left=left, right=right, weights=weights, judges=judges)
+    if is_traced((key, items, answers, calibration)):
+        raise TypeError("check_study needs concrete arrays, so it cannot run under jit or vmap.")
+    chosen, estimate = _chosen(queries, items["values"]), checking.as_estimate(estimate)
+    if estimate is not None:
+        checked(values=values, **{"estimate[0]": estimate[0], "estimate[1]": estimate[1]})
+
+    found, calibration, *_ = infer(**items, **answers, calibration=calibration, bounds=bounds)
+    if estimate is not None:
+        median, width = (jnp.full_like(found.median, x) for x in estimate)
+        found = found._replace(median=median, std=width)
+    tables = study_tables(items, answers, calibration)
+    return check_items(key, calibration, tables, found, chosen, settings)
+
+
+def _chosen(queries: ArrayLike | None, values: ArrayLike) -> np.ndarray:
+    unknown = np.flatnonzero(np.isnan(values))
+    chosen = unknown if queries is None else np.asarray(as_indices("queries", queries))
+    if chosen.ndim != 1 or not len(chosen):
+        raise ValueError(f"There must be a list of queries to check, not shape {chosen.shape}.")
+    if len(others := np.setdiff1d(chosen, unknown)):
+        raise ValueError(f"queries must index items whose value is NaN, and {others[0]} does not.")
+    return chosen
 
 
 def check_items(
@@ -33,9 +112,9 @@ def check_items(
     tables: Tables,
     found: Posterior,
     chosen: np.ndarray,
-    settings: nuts.Settings,
+    settings: Settings,
 ) -> Check:
-    """Check `found`, the posteriors of all the items, on the `chosen` queries."""
+    """`check_study` on a study's tables, where `found` holds the posteriors of all the items."""
     graph, outcomes = programs.graph_of(tables, calibration.panel), tables.answers.outcome
     given = calibration.model, tables.items, tables.labels, programs.members_of(tables)
     factors, _ = jax.jit(solver.predict)(*given)
@@ -44,63 +123,56 @@ def check_items(
     members, graph, answers = _neighbourhood(graph, is_near, chosen)
     before, quantiles = Normal(*(x[members] for x in before)), quantiles[members]
     graph = graph.with_outcomes(outcomes[answers])
+    places, dtype = np.searchsorted(members, chosen), quantiles.dtype
 
-    def to_perception(z: Array) -> tuple[Array, Array]:
-        return jax.vmap(lambda own, at: transport.from_normal(own)(at))(quantiles, z)
-
-    def twin() -> None:
-        # Each perception is sampled through its own rough quantiles, which spares NUTS the walls.
-        z = standard_normal("z", len(members), quantiles.dtype)
-        perceived, log_jacobian = to_perception(z)
-        prior = -((perceived - before.mean) ** 2) / (2 * before.var)
-        numpyro.factor("prior", jnp.sum(prior + log_jacobian + z**2 / 2))
+    def answered(perceived: Array) -> None:
         observe_answers("y", factors.parameters, perceived, graph)
 
-    @jax.jit
-    def judged(key: Array, z: Array, diverged: Array) -> Check:
-        prior, noise = (
-            jax.tree.map(lambda x: x[chosen], factors.prior),
-            factors.noise.of_rows(chosen),
-        )
-        places = np.searchsorted(members, chosen)
+    def noises() -> dict[str, Array]:
+        sites = handlers.trace(handlers.seed(answered, 0)).get_trace(jnp.asarray(before.mean))
+        return {name: x["value"] for name, x in sites.items() if not x["is_observed"]}
 
-        def value(key: Array, z: Array) -> Array:
-            draw = numpyro.handlers.seed(sample_values, key)
-            return draw("y", factors.warp, prior, noise, to_perception(z)[0][places])
+    blank = jax.tree.map(lambda x: np.zeros(x.shape), jax.eval_shape(noises))
+    start, unravel = ravel_pytree((np.zeros(len(members)), blank))
+
+    def joint_density(variables: Array) -> Array:
+        # Each perception is sampled through its own rough quantiles, which spares NUTS the walls.
+        z, others = unravel(variables)
+        perceived, log_jacobian = _to_perception(quantiles, z.astype(dtype))
+        prior = -((perceived - before.mean) ** 2) / (2 * before.var)
+        return jnp.sum(prior + log_jacobian) + log_density(answered, (perceived,), {}, others)[0]
+
+    def value(key: Array, z: Array) -> Array:
+        prior = jax.tree.map(lambda x: x[chosen], factors.prior)
+        perceived, _ = _to_perception(quantiles[places], z.astype(dtype))
+        draw = handlers.seed(sample_values, key)
+        return draw("y", factors.warp, prior, factors.noise.of_rows(chosen), perceived)
+
+    @jax.jit
+    def extended(key: Array, draws: nuts.Draws, stride: Array) -> tuple[nuts.Draws, Check]:
+        of_chains, of_values = jax.random.split(key)
+        draws = nuts.extend(of_chains, joint_density, settings, draws, stride, places)
+        values = jax.vmap(jax.vmap(value))(jax.random.split(of_values, draws.z.shape[:2]), draws.z)
 
         def summary(z: Array, values: Array, median: Array, std: Array, status: Array) -> Check:
-            target = Target(jnp.zeros_like, z, lambda x: x - median, median, std, status)
-            return checking.summarise(nuts.Draws(z, diverged), values, target, settings, "median")
+            given = draws._replace(z=z), values - median, median, std, status
+            return checking.summarise(*given, settings, "median")
 
-        values = jax.vmap(jax.vmap(value))(jax.random.split(key, z.shape[:2]), z)
-        estimates = (x[chosen] for x in (found.median, found.std, found.status))
-        check = jax.vmap(summary, (2, 2, 0, 0, 0))(z[..., places], values, *estimates)
-        return check._replace(samples=jnp.moveaxis(check.samples, 0, -1))
+        median, std = (x[chosen].astype(dtype) for x in (found.median, found.std))
+        each = draws.z, values, median, std, found.status[chosen]
+        check = jax.vmap(summary, (2, 2, 0, 0, 0))(*each)
+        return draws, check._replace(samples=jnp.moveaxis(check.samples, 0, -1))
 
-    sampler = MCMC(
-        NUTS(twin, max_tree_depth=_MAX_TREE_DEPTH, adapt_mass_matrix=False),
-        num_warmup=max(settings.warmup, _LEAST_WARM_UP),
-        num_samples=settings.draws,
-        num_chains=settings.chains,
-        chain_method="vectorized",
-        progress_bar=False,
-    )
-    runs: list[tuple[Array, Array]] = []
-    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        sampler.warmup(key, extra_fields=("diverging",))
-        # Chains that have not mixed are doubled in length, and thinned to the same number of draws.
-        for stride in 2 ** np.arange(_MOST_DOUBLINGS + 1):
-            while len(runs) < stride:
-                sampler.run(sampler.post_warmup_state.rng_key, extra_fields=("diverging",))
-                sampler.post_warmup_state = sampler.last_state
-                runs.append(
-                    (sampler.get_samples(True)["z"], sampler.get_extra_fields(True)["diverging"])
-                )
-            z, diverged = (np.concatenate(x, axis=1)[:, ::stride] for x in zip(*runs, strict=True))
-            check = judged(jax.random.fold_in(key, 1), z, diverged)
-            if check.converged.all():
-                break
+    draws = nuts.Draws.blank(settings, start.shape, places.shape)
+    for doublings in range(checking.longest_stride(settings).bit_length()):
+        draws, check = extended(key, draws, jnp.int32(2**doublings))
+        if not checking.needs_more(check).any():
+            break
     return check
+
+
+def _to_perception(quantiles: Array, z: Array) -> tuple[Array, Array]:
+    return jax.vmap(lambda own, at: transport.from_normal(own)(at))(quantiles, z)
 
 
 @jax.jit

@@ -1,6 +1,6 @@
 """The paper's posterior as a NumPyro model, and `refine` checked against it."""
 
-import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +10,15 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Normal
 
 from rankrefine_jax._models.paper import density
-from rankrefine_jax._models.paper.density import Query
-from rankrefine_jax._models.paper.refinement import refine
+from rankrefine_jax._models.paper.density import Form, Query
+from rankrefine_jax._models.paper.refinement import refined
+from rankrefine_jax._models.paper.solver.peaks import landmarks
 from rankrefine_jax._models.sampling import transport
-from rankrefine_jax._models.sampling.checking import Check, Target, check_batch
+from rankrefine_jax._models.sampling.checking import Check, Target, as_estimate, check_batch
 from rankrefine_jax._models.sampling.nuts import Settings
-from rankrefine_jax._numerics import likelihood, shapes
-from rankrefine_jax._numerics.likelihood import Link
-from rankrefine_jax._numerics.shapes import ComparisonArrays
+from rankrefine_jax._numerics import blocks, shapes
+from rankrefine_jax._numerics.likelihood import Link, LogFunction
+from rankrefine_jax._numerics.shapes import ComparisonArrays, Masked, Shape
 from rankrefine_jax._numerics.status import Status
 
 
@@ -29,8 +30,8 @@ def model(
     *,
     temperature: ArrayLike,
     weights: ArrayLike | None = None,
-    prior: tuple[ArrayLike, ArrayLike] | None = None,
-    link: Link = "logistic",
+    prior: tuple[ArrayLike, ArrayLike] | LogFunction | None = None,
+    link: Link | LogFunction = "logistic",
     name: str = "y",
 ) -> Array:
     """The paper's posterior as a NumPyro model, whose log-density is `log_posterior` + a constant.
@@ -47,24 +48,19 @@ def model(
     >>> print(f"{log_density(model, given, {'temperature': 1.0}, {'y': 0.0})[0]:.3f}")
     -1.612
     """
-    likelihood.check_link(link)
+    form, prior = density.form_of(link, prior)
     given = density.operands(prediction, std, ref_values, outcomes, temperature, weights, prior)
     query, comparisons = density.check_shapes(*given)
     dtype = shapes.working_dtype(shapes.float_dtype(query, comparisons))
-    query = jax.tree.map(lambda x: jnp.broadcast_to(x, comparisons.batch), query)
-    query, valid_query = density.mask_query(query, dtype)
-    masked, valid = shapes.mask(comparisons, dtype)
-    valid &= valid_query & (query.std > 0)
+    query, masked, valid = density.mask_batch(query, comparisons, dtype)
+    valid &= query.std > 0
     if not isinstance(valid, jax.core.Tracer) and not valid.all():
         where = f"Query {jnp.argwhere(~valid)[0].tolist()}: " if valid.ndim else ""
         raise ValueError(f"{where}{Status.INVALID_INPUT.message} To be sampled, std cannot be 0.")
 
     y = numpyro.sample(name, Normal(query.prediction, query.std))
     with jax.numpy_rank_promotion("allow"):
-        gaps = (jnp.expand_dims(y, -1) - masked.ref_values) / query.temperature[..., None]
-        evidence = jnp.sum(
-            masked.weights * likelihood.log_likelihood(gaps, masked.outcomes, link), axis=-1
-        )
+        evidence = density.log_factors(jnp.asarray(y), query.temperature, masked, form)
         if query.prior is not None:
             evidence += Normal(*query.prior).log_prob(y)
         numpyro.factor(f"{name}_evidence", jnp.where(valid, evidence, jnp.nan))
@@ -80,8 +76,8 @@ def check(
     *,
     temperature: ArrayLike,
     weights: ArrayLike | None = None,
-    prior: tuple[ArrayLike, ArrayLike] | None = None,
-    link: Link = "logistic",
+    prior: tuple[ArrayLike, ArrayLike] | LogFunction | None = None,
+    link: Link | LogFunction = "logistic",
     estimate: tuple[ArrayLike, ArrayLike] | None = None,
     chains: int = Settings.chains,
     warmup: int = Settings.warmup,
@@ -116,26 +112,20 @@ def check(
     >>> result.converged.tolist(), result.agrees.tolist(), result.samples.shape
     ([True, True], [True, False], (4, 1000, 2))
     """
-    likelihood.check_link(link)
+    form, prior = density.form_of(link, prior)
     settings = Settings(chains=chains, warmup=warmup, draws=draws, level=level, tolerance=tolerance)
     given = density.operands(prediction, std, ref_values, outcomes, temperature, weights, prior)
-    if estimate is not None:
-        try:
-            value, width = estimate
-        except (TypeError, ValueError):
-            raise TypeError("estimate must be a pair (value, std).") from None
-        estimate = shapes.as_operand("estimate", value), shapes.as_operand("estimate", width)
-    return _check(key, *given, estimate, link=link, settings=settings)
+    return _check(key, *given, as_estimate(estimate), form=form, settings=settings)
 
 
-@functools.partial(jax.jit, static_argnames=("link", "settings"))
+@density.jit_by_form
 def _check(
     key: Array,
     query: Query,
     comparisons: ComparisonArrays,
     estimate: tuple[Array, Array] | None,
     *,
-    link: Link,
+    form: Form,
     settings: Settings,
 ) -> Check:
     query, comparisons = density.check_shapes(query, comparisons)
@@ -145,43 +135,43 @@ def _check(
     query, comparisons, estimate = jax.tree.map(
         lambda x: jax.lax.stop_gradient(x).astype(dtype), (query, comparisons, estimate)
     )
-    refined = refine(
-        query.prediction,
-        query.std,
-        comparisons.ref_values,
-        comparisons.outcomes,
-        temperature=query.temperature,
-        weights=comparisons.weights,
-        prior=query.prior,
-        link=link,
-    )
+    found = jax.lax.stop_gradient(refined(query, comparisons, form=form))
 
-    def make_target(
-        given: tuple[Query, Array, Array, Array, Array], row: ComparisonArrays
-    ) -> Target:
-        query, mode, status, value, std = given
+    def make_target(given: tuple[Any, ...], row: ComparisonArrays) -> Target:
+        index, query, mode, status, value, std = given
         query, _ = density.mask_query(query, dtype)
         masked, _ = shapes.mask(row, dtype)
-        # Whole vectors of 16 comparisons run twice as fast as a row with a remainder.
-        ref_values, outcomes, weights = (jnp.pad(x, (0, -x.size % 16)) for x in masked)
+        if not form.has_functions:
+            # Whole vectors of 16 comparisons run twice as fast as a row with a remainder.
+            masked = Masked(*(jnp.pad(x, (0, -x.size % 16)) for x in masked))
         mean, widest = density.fold_prior(query)
         # A certain or invalid query samples a standard normal, whose draws are then discarded.
         is_sampled = (status == Status.OK.value) & (widest > 0)
         centre, unit = jnp.where(is_sampled, mode, mean), jnp.where(is_sampled, widest, 1)
-        log_density = functools.partial(
-            density.log_posterior,
-            prediction=(mean - centre) / unit,
-            std=1.0,
-            ref_values=(ref_values - centre) / unit,
-            outcomes=outcomes,
-            temperature=query.temperature / unit,
-            weights=jnp.where(is_sampled, weights, 0),
-            link=link,
-        )
-        quantiles = transport.unimodal_quantiles(log_density, jnp.ones_like(unit))
+        gaussian = density.Gaussian((mean - centre) / unit, jnp.ones_like(unit))
+        masked = masked._replace(ref_values=(masked.ref_values - centre) / unit)
+        temperature, own = query.temperature / unit, _of_one_query(form, batch, index, centre, unit)
+
+        def log_density(x: Array) -> Array:
+            factors = density.log_factors(x, temperature, masked, own)
+            return density.log_kernel(x, *gaussian) + jnp.where(is_sampled, factors, 0)
+
+        further = landmarks(gaussian, temperature, masked) if form.has_functions else None
+        quantiles = transport.rough_quantiles(log_density, gaussian.std, further)
         return Target(
             log_density, quantiles, lambda x: widest * x + (mode - value), value, std, status
         )
 
-    per_query = (query, refined.value, refined.status, *(estimate or refined[:2]))
+    indices = jnp.arange(found.value.size, dtype=jnp.int32).reshape(batch)
+    per_query = (indices, query, found.value, found.status, *(estimate or found[:2]))
     return check_batch(key, make_target, batch, per_query, comparisons, settings)
+
+
+def _of_one_query(form: Form, batch: Shape, index: Array, centre: Array, unit: Array) -> Form:
+    """A function may close over all the queries' arrays. The prior is of `centre + unit * x`."""
+    link, log_prior = form
+    return Form(
+        (lambda x: blocks.take((), link(x), batch, index[None])[1][0]) if callable(link) else link,
+        log_prior
+        and (lambda x: blocks.take(log_prior(centre + unit * x), (), batch, index[None])[0][0]),
+    )

@@ -43,11 +43,14 @@ def from_normal(quantiles: Array) -> Callable[[Array], tuple[Array, Array]]:
     return transport
 
 
-def unimodal_quantiles(log_density: Callable[[Array], Array], widest: Array) -> Array:
-    """Rough quantiles, at `PROBABILITIES`, of a density whose mode is 0.
+def rough_quantiles(
+    log_density: Callable[[Array], Array], widest: Array, landmarks: Array | None
+) -> Array:
+    """At `PROBABILITIES`, of a density whose mode is 0.
 
-    It must fall at least as fast as a normal of standard deviation `widest`. The nodes are where it
-    has fallen to set heights, so they find a wall wherever it stands.
+    The nodes are where it has fallen to set heights, so they find a wall wherever it stands. Unless
+    it falls steadily, and at least as fast as a normal of standard deviation `widest`, it needs
+    ascending `landmarks` among its other peaks.
     """
     z = jnp.linspace(-6, 6, 65, dtype=widest.dtype)
     drops = z**2 / 2
@@ -59,5 +62,9 @@ def unimodal_quantiles(log_density: Callable[[Array], Array], widest: Array) -> 
 
     nodes = jnp.sort(z * widest * jnp.exp(lax.fori_loop(0, 24, bisect, 0 * z - 16)))
     heights = jnp.exp(-drops)
+    if landmarks is not None:
+        between = jnp.linspace(landmarks[:-1], landmarks[1:], 4, endpoint=False)
+        nodes = jnp.sort(jnp.concatenate([nodes, between.ravel(), z * widest]))
+        heights = jnp.nan_to_num(jnp.exp(jax.vmap(log_density)(nodes) - peak))
     mass = jnp.cumulative_sum(jnp.diff(nodes) * (heights[:-1] + heights[1:]), include_initial=True)
     return jnp.interp(PROBABILITIES.astype(widest.dtype), mass / mass[-1], nodes)

@@ -29,6 +29,15 @@ class Solution(NamedTuple):
     iterations: Array
 
 
+def precisions(std: Array, temperature: Array) -> tuple[Array, Array]:
+    """The regressor's and the ranking's, which stand as 1 to `(std / temperature)^2`.
+
+    Scaled like this, neither overflows, and `std = 0` needs no special case.
+    """
+    ratio = std / temperature
+    return 1 / jnp.maximum(ratio, 1), ratio * jnp.minimum(ratio, 1)
+
+
 def solve(
     query: Query,
     comparisons: ComparisonArrays,
@@ -43,11 +52,7 @@ def solve(
     mean, std = density.fold_prior(query)
     temperature, valid = query.temperature, valid_query & valid_comparisons
 
-    # The regressor's and the ranking's precisions stand as 1 to ratio^2. Scaled like this, neither
-    # overflows, and `std = 0` needs no special case.
-    ratio = std / temperature
-    regressor = 1 / jnp.maximum(ratio, 1)
-    ranking = ratio * jnp.minimum(ratio, 1)
+    regressor, ranking = precisions(std, temperature)
     start = mean if guess is None else jnp.where(jnp.isfinite(guess), guess, mean)
     # `shard_map` needs the loop's state to vary over every input's devices, as it does after this.
     search, mean, std, temperature, regressor, ranking, valid = fusion.together(
