@@ -24,13 +24,7 @@ def studies(seed: int) -> dict[str, dict[str, np.ndarray]]:
     answers = {"left": left, "right": right, "outcomes": outcomes}
     return {
         "comparisons": {"values": values, "prediction": prediction, **answers},
-        "scores alone": {
-            "values": values,
-            "scores": truth + rng.normal(size=ITEMS),
-            "left": [],
-            "right": [],
-            "outcomes": [],
-        },
+        "scores alone": {"values": values, "scores": truth + rng.normal(size=ITEMS)},
     }
 
 

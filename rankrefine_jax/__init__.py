@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rankrefine_jax import aggregation, baselines, diagnostics, simulate
 from rankrefine_jax._models.calibrated.calibration import Calibration
+from rankrefine_jax._models.calibrated.evidence import log_evidence
 from rankrefine_jax._models.calibrated.information import information_gain
 from rankrefine_jax._models.calibrated.posteriors import posterior
 from rankrefine_jax._models.calibrated.result import Posterior
@@ -66,6 +67,7 @@ __all__ = [
     "infer",
     "information_gain",
     "judges",
+    "log_evidence",
     "log_posterior",
     "mcmc",
     "plots",

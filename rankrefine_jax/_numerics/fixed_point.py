@@ -24,7 +24,7 @@ def fixed_point(
 ) -> tuple[State, Array, Array]:
     """The state that `step(given, state)` keeps, the steps taken, and whether it was reached."""
     step_here, distance_here = functools.partial(step, given), functools.partial(distance, given)
-    state, steps, moved = _iterate(step_here, distance_here, start, tolerance, max_steps)
+    state, steps, moved = iterate(step_here, distance_here, start, tolerance, max_steps)
     return state, steps, moved <= tolerance
 
 
@@ -47,7 +47,7 @@ def _fixed_point_jvp(
         def improve(x: Array) -> Array:
             return x + target - linear(x)
 
-        return _iterate(improve, _relative_change, target, tolerance / 10, max_steps)[0]
+        return iterate(improve, _relative_change, target, tolerance / 10, max_steps)[0]
 
     change = lax.custom_linear_solve(
         lambda x: x - ravel_pytree(carry(unravel(x)))[0], push, neumann_series, neumann_series
@@ -56,13 +56,15 @@ def _fixed_point_jvp(
     return (state, steps, has_settled), (unravel(change), none, none)
 
 
-def _iterate(
+def iterate(
     step: Callable[[State], State],
     distance: Callable[[State, State], Array],
     start: State,
     tolerance: float,
     max_steps: int,
 ) -> tuple[State, Array, Array]:
+    """The last state, the steps taken, and the last one's length. It has no reverse derivative."""
+
     def advance(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         old, steps, _ = carry
         new = step(old)

@@ -45,6 +45,19 @@ def checked(**given: Any) -> dict[str, Any]:
     return arrays
 
 
+def checked_answers(
+    left: Any, right: Any, outcomes: Any, weights: Any, judges: Any
+) -> dict[str, Any]:
+    """Like `checked`. A study with none of these has no comparisons."""
+    needed = {"outcomes": outcomes, "left": left, "right": right}
+    absent = [name for name, value in needed.items() if value is None]
+    if len(absent) == len(needed) and weights is None and judges is None:
+        return checked(outcomes=np.zeros(0, bool), left=[], right=[])
+    if absent:
+        raise ValueError(f"Comparisons need left, right and outcomes, and {absent[0]} is missing.")
+    return checked(**needed, weights=weights, judges=judges)
+
+
 def tables_of(items: dict[str, Any], answers: dict[str, Any], dtype: np.dtype) -> Tables:
     """From what `checked` gave. A column stays in NumPy unless it depends on a traced one."""
     n, m = len(items["values"]), len(answers["outcomes"])

@@ -26,6 +26,7 @@ from rankrefine_jax._models.calibrated.inference.asking import Perception
 from rankrefine_jax._models.calibrated.inference.objective import Data
 from rankrefine_jax._models.calibrated.inference.propagation import Graph
 from rankrefine_jax._models.calibrated.model.covariates import Standards
+from rankrefine_jax._models.calibrated.model.kernel import Basis
 from rankrefine_jax._models.calibrated.model.tables import Items, Labels, Tables
 from rankrefine_jax._models.calibrated.model.terms import Design, design_of, terms_for
 from rankrefine_jax._models.calibrated.result import Posterior
@@ -82,16 +83,20 @@ def fit(tables: Tables, bounds: Any, *, then_solve: bool = False) -> tuple[Calib
 
 def arrange(tables: Tables, bounds: Any) -> Layout:
     is_fixed = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((tables, bounds)))
-    items, labels, dtype = tables.items, tables.labels, tables.items.prediction.dtype
+    items, dtype = tables.items, tables.items.prediction.dtype
     sizes: dict[str, Any] = {"terms": terms_for(items), "level_counts": level_counts(tables)}
     layout_of = functools.partial(layout.layout_of, **sizes, fixed_shapes=is_fixed)
     arranged = on_host(layout_of, dtype, tables._replace(items=items._replace(features={})), bounds)
+    return arranged._replace(standards=arranged.standards._replace(basis=basis_of(tables)))
+
+
+def basis_of(tables: Tables) -> Basis | None:
+    items, labels = tables.items, tables.labels
     if not items.features:
-        return arranged
-    basis_of = functools.partial(basis.basis_of, room=basis.rank_for(len(labels.item)))
+        return None
+    choose = functools.partial(basis.basis_of, room=basis.rank_for(len(labels.item)))
     with _one_blas_thread():
-        found = on_host(basis_of, dtype, items.features, labels)
-    return arranged._replace(standards=arranged.standards._replace(basis=found))
+        return on_host(choose, items.prediction.dtype, items.features, labels)
 
 
 def graph_of(tables: Tables, panel: Panel) -> Graph:

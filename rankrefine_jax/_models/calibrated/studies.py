@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rankrefine_jax._models.calibrated import programs
-from rankrefine_jax._models.calibrated.arguments import checked, tables_of
+from rankrefine_jax._models.calibrated.arguments import checked, checked_answers, tables_of
 from rankrefine_jax._models.calibrated.calibration import Calibration, check_calibration, in_dtype
 from rankrefine_jax._models.calibrated.model.tables import Tables
 from rankrefine_jax._models.calibrated.result import Posterior
@@ -39,9 +39,9 @@ class Inference(NamedTuple):
 
 def infer(
     values: ArrayLike,
-    left: ArrayLike,
-    right: ArrayLike,
-    outcomes: ArrayLike,
+    left: ArrayLike | None = None,
+    right: ArrayLike | None = None,
+    outcomes: ArrayLike | None = None,
     *,
     prediction: ArrayLike | None = None,
     std: ArrayLike | None = None,
@@ -67,7 +67,8 @@ def infer(
 
     Args:
         values: shape `(items,)`, with NaN for a query.
-        left: each comparison's left item, as an index into `values`; `(comparisons,)`.
+        left: each comparison's left item, as an index into `values`; `(comparisons,)`. A study
+            with no comparisons leaves out `left`, `right` and `outcomes`.
         right: its right item. An item and itself are passed over.
         outcomes: 1 where `left` was judged greater, 0 where smaller, 0.5 for a tie, any probability
             in between, and NaN for not asked.
@@ -108,7 +109,7 @@ def infer(
         censored=censored,
         features=features,
     )
-    answers = checked(outcomes=outcomes, left=left, right=right, weights=weights, judges=judges)
+    answers = checked_answers(left, right, outcomes, weights, judges)
     dtype = shapes.float_dtype(items, answers)
     tables = study_tables(items, answers, calibration)
     if calibration is None:
@@ -176,7 +177,7 @@ def calibrate(
         ref_values=ref_values, ref_prediction=ref_prediction, ref_std=ref_std, ref_groups=groups
     )
     asked = checked(prediction=np.zeros(0, bool) if prediction is None else prediction, std=std)
-    answers = checked(outcomes=outcomes, left=left, right=right, weights=weights, judges=judges)
+    answers = checked_answers(left, right, outcomes, weights, judges)
     n, m = len(known["ref_values"]), len(asked["prediction"])
     if not n:
         raise ValueError("ref_values is empty: calibrating needs references.")

@@ -14,7 +14,7 @@ from numpyro import handlers
 from numpyro.infer.util import log_density
 
 from rankrefine_jax._models.calibrated import programs, solver
-from rankrefine_jax._models.calibrated.arguments import as_indices, checked
+from rankrefine_jax._models.calibrated.arguments import as_indices, checked, checked_answers
 from rankrefine_jax._models.calibrated.calibration import Calibration
 from rankrefine_jax._models.calibrated.inference import marginals, perception, propagation
 from rankrefine_jax._models.calibrated.inference.propagation import Graph
@@ -34,9 +34,9 @@ from rankrefine_jax._numerics.normal import Normal, Site
 def check_study(
     key: Array,
     values: ArrayLike,
-    left: ArrayLike,
-    right: ArrayLike,
-    outcomes: ArrayLike,
+    left: ArrayLike | None = None,
+    right: ArrayLike | None = None,
+    outcomes: ArrayLike | None = None,
     *,
     prediction: ArrayLike | None = None,
     std: ArrayLike | None = None,
@@ -47,6 +47,7 @@ def check_study(
     weights: ArrayLike | None = None,
     censored: ArrayLike | None = None,
     bounds: Bounds | None = None,
+    features: ArrayLike | None = None,
     queries: ArrayLike | None = None,
     estimate: tuple[ArrayLike, ArrayLike] | None = None,
     chains: int = Settings.chains,
@@ -62,7 +63,7 @@ def check_study(
     be concrete, and each call compiles anew.
 
     Args:
-        key: a JAX random key. The arguments from `values` to `bounds` are those of `infer`.
+        key: a JAX random key. The arguments from `values` to `features` are those of `infer`.
         queries: the indices of the items to check. By default, all whose value is NaN, in order.
             They are sampled jointly with all whom they met, so choose a few of a large study.
         estimate: a `(median, std)` pair, each `(items,)`, to check in place of that of `infer`.
@@ -80,8 +81,9 @@ def check_study(
         scores=scores,
         groups=groups,
         censored=censored,
+        features=features,
     )
-    answers = checked(outcomes=outcomes, left=left, right=right, weights=weights, judges=judges)
+    answers = checked_answers(left, right, outcomes, weights, judges)
     if is_traced((key, items, answers, calibration)):
         raise TypeError("check_study needs concrete arrays, so it cannot run under jit or vmap.")
     chosen, estimate = _chosen(queries, items["values"]), checking.as_estimate(estimate)

@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from numpyro import distributions
 
 from rankrefine_jax._models.calibrated import programs, solver
-from rankrefine_jax._models.calibrated.arguments import checked
+from rankrefine_jax._models.calibrated.arguments import checked, checked_answers
 from rankrefine_jax._models.calibrated.arrangement.layout import Layout
 from rankrefine_jax._models.calibrated.calibration import Calibration, in_dtype
 from rankrefine_jax._models.calibrated.inference.propagation import Graph
@@ -39,9 +39,9 @@ from rankrefine_jax._numerics.normal import Normal, matmul
 
 def study_model(
     values: ArrayLike,
-    left: ArrayLike,
-    right: ArrayLike,
-    outcomes: ArrayLike,
+    left: ArrayLike | None = None,
+    right: ArrayLike | None = None,
+    outcomes: ArrayLike | None = None,
     *,
     prediction: ArrayLike | None = None,
     std: ArrayLike | None = None,
@@ -73,7 +73,7 @@ def study_model(
         censored=censored,
         features=features,
     )
-    answers = checked(outcomes=outcomes, left=left, right=right, weights=weights, judges=judges)
+    answers = checked_answers(left, right, outcomes, weights, judges)
     tables, n = study_tables(items, answers, calibration), len(items["values"])
     if not (tables.is_valid and tables.is_sound.all()):
         raise ValueError("An input is out of range. The statuses that infer returns show which.")

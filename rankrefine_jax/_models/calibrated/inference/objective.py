@@ -28,6 +28,7 @@ from rankrefine_jax._models.calibrated.model.priors import Parameters
 from rankrefine_jax._models.calibrated.model.tables import Labels
 from rankrefine_jax._models.calibrated.model.terms import Design
 from rankrefine_jax._models.calibrated.model.warp import Scale, Warp
+from rankrefine_jax._numerics.fixed_point import iterate
 from rankrefine_jax._numerics.normal import Normal, Site
 
 
@@ -66,6 +67,25 @@ def log_evidence(p: Parameters, data: Data, sites: Sites, with_answers: Any = Tr
     return Evaluation(
         value, gradient, propagation.sweep_labels(factors, sites), regression, factors
     )
+
+
+def converged_log_evidence(p: Parameters, data: Data) -> Array:
+    """The value at the sites' fixed point, with first derivatives in `p` and in `data`."""
+
+    def sweep(state: tuple[Normal, Sites]) -> tuple[Normal, Sites]:
+        (p, data), sites = held, state[1]
+        _, (_, factors) = log_evidence_of_items(p, data, sites.labels, sites.items)
+        sites = propagation.sweep(factors._replace(graph=data.graph), sites)
+        signal = factors.prior.signal_given(sites.items)
+        return Normal(signal.mean, signal.var + factors.noise.var), sites
+
+    held, ones = lax.stop_gradient((p, data)), jnp.ones_like(data.design.log_std)
+    start = Normal(ones, ones), Sites.flat(len(data.labels.item), len(ones), data.graph)
+    limits = propagation.tolerance_for(ones.dtype), propagation.MAX_SWEEPS
+    (_, sites), *_ = iterate(sweep, lambda old, new: new[0].distance(old[0]), start, *limits)
+    of_items, (_, factors) = log_evidence_of_items(p, data, sites.labels, sites.items)
+    cavity = lax.stop_gradient(propagation.cavities(factors._replace(graph=data.graph), sites))
+    return of_items + _log_evidence_of_answers(p, data.graph, sites, cavity)
 
 
 def log_evidence_of_items(

@@ -101,9 +101,13 @@ class Propagation(NamedTuple):
 
 def propagate(factors: FactorGraph) -> Propagation:
     """The sites' fixed point, which is differentiable."""
-    tolerance = 5e-4 if factors.noise.var.dtype == jnp.float32 else 1e-8
+    tolerance = tolerance_for(factors.noise.var.dtype)
     start = Sites.flat(len(factors.references.item), len(factors.noise.var), factors.graph)
-    return Propagation(*fixed_point(_step, _distance, tolerance, MAX_SWEEPS, factors, start))
+    return Propagation(*fixed_point(sweep, _distance, tolerance, MAX_SWEEPS, factors, start))
+
+
+def tolerance_for(dtype: Any) -> float:
+    return 5e-4 if dtype == jnp.float32 else 1e-8
 
 
 def cavities(factors: FactorGraph, sites: Sites) -> Cavities:
@@ -208,7 +212,7 @@ def _sums(sites: Site, slots: Array, count: int) -> Site:
     return Site(sums.real, sums.imag)
 
 
-def _step(factors: FactorGraph, sites: Sites) -> Sites:
+def sweep(factors: FactorGraph, sites: Sites) -> Sites:
     return sweep_labels(factors, sweep_answers(factors, sites, cavities(factors, sites)))
 
 
