@@ -50,14 +50,16 @@ def _from_smiles(job: Job, column: str, kernel: np.ndarray) -> dict[str, float]:
     sheet, first = job.items.select("id", column, prediction=0.0), job.items["value"].is_not_null()
     ours, theirs, hits, promised = first.to_numpy().copy(), first.to_numpy().copy(), 0, 0.0
     for _ in range(_CYCLES):
-        items = sheet.drop("prediction").with_columns(value=pl.when(ours).then(job.truth))
+        items = sheet.drop("prediction").with_columns(
+            value=pl.when(pl.Series(ours)).then(job.truth)
+        )
         fit = Job(items, {"smiles": column}, job.truth).fit()
         is_picked = sheet["id"].is_in(fit.pick(_PICKS)["id"].to_list()).to_numpy()
         hits += np.sum(job.truth[is_picked] >= np.sort(job.truth[~ours])[-_PICKS])
         promised += fit.table(top=_PICKS)["prob_top"].filter(is_picked).sum()
         ours |= is_picked
 
-        items = sheet.with_columns(value=pl.when(theirs).then(job.truth))
+        items = sheet.with_columns(value=pl.when(pl.Series(theirs)).then(job.truth))
         merit = np.where(theirs, -np.inf, kernel_stack.predict(items, kernel, None, [])[0])
         theirs[np.argsort(-merit)[:_PICKS]] = True
     standard = (job.truth - job.truth.mean()) / job.truth.std()

@@ -134,6 +134,13 @@ def test_each_source_gets_its_own_credit():
     assert "The comparisons add nothing" in fit.report.verdict
 
 
+def test_a_judge_is_not_called_a_coin_for_want_of_pairs_of_references():
+    """Nearly all the answers are about queries, and show which series the judge prefers."""
+    left, right = np.random.default_rng(1).integers(50, 250, (2, 1500))
+    pairs = pl.DataFrame({"left": left, "right": right}).filter(left != right)
+    assert "coin" not in fitted(ITEMS.drop("prediction"), WORLD.answer(flip(0.8), pairs))[1]
+
+
 def test_no_message_names_evidence_that_the_study_lacks(caplog, tmp_path):
     highest = pl.col("dock").rank() > 242  # few references, and all at one end
     items = ITEMS.drop("prediction").with_columns(value=pl.when(highest).then(WORLD.values))

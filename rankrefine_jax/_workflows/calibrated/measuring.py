@@ -52,12 +52,17 @@ def worth_measuring(
 
 
 def _for_means(solution: SolvedStudy, n: int, by: str) -> np.ndarray:
-    """Each lowers the sum of the means' variances most. The choices form a pivoted Cholesky."""
+    """Each comes from the group where it lowers the means' variances most: a pivoted Cholesky.
+
+    Within a group the choice is by lot. The most uncertain items often lie at one end, and
+    references from one end would pass for a shift of the whole pool.
+    """
     means.check_grouping(solution.study, by, most=means.MOST_COMPARED)
     if n > _MOST_FOR_MEANS:
         raise InputError(f"For means, choose at most {_MOST_FOR_MEANS:,} at a time, not {n:,}.")
     codes = solution.study.groups[by].codes[: solution.study.n_queries] + 1
     pool = _by_lot(1 / np.bincount(codes)[codes], _MOST_FOR_MEANS)
+    pool = np.random.default_rng(0).permutation(pool)
     dense, scattered = (x[pool] for x in solution.loadings)
     of_dense, of_scattered = means.loadings_of_means(solution, by)
     with_means = dense @ of_dense.T + (scattered @ of_scattered.T).toarray()
@@ -65,9 +70,10 @@ def _for_means(solution: SolvedStudy, n: int, by: str) -> np.ndarray:
     chosen: list[int] = []
     factor, variances = np.zeros((min(n, len(pool)), len(pool))), np.ones(len(pool))
     for turn in range(len(factor)):
-        worth = np.square(with_means).sum(axis=1) / variances
-        worth[chosen] = -1
-        chosen.append(best := int(worth.argmax()))
+        waiting = np.delete(np.arange(len(pool)), chosen)
+        next_up = waiting[np.unique(codes[pool[waiting]], return_index=True)[1]]
+        worth = np.square(with_means[next_up]).sum(axis=1) / variances[next_up]
+        chosen.append(best := int(next_up[worth.argmax()]))
 
         with_best = dense @ dense[best] + (scattered @ scattered[[best]].T).toarray()[:, 0]
         spread = np.sqrt(variances[best])

@@ -8,11 +8,12 @@ from rankrefine_jax._models.calibrated.model.tables import Answers
 from rankrefine_jax._numerics.status import Status
 
 CLEAR = 2.5  # standard errors
+_LIKELY, _CONSISTENT = 1.645, 5.0  # the same, for a judge who is plainly no coin
 _FEWEST_REFERENCES, _FEWEST_ANSWERS, _FEWEST_ONE_SIDED = 15, 30, 5
 
 
 def findings_of(
-    values: np.ndarray, prediction: np.ndarray, answers: Answers, panel: Panel
+    values: np.ndarray, prediction: np.ndarray, groups: np.ndarray, answers: Answers, panel: Panel
 ) -> tuple[list[Status], np.ndarray]:
     """The warnings, and each judge's direction: -1 if reversed. The typical judge is last."""
     answers = Answers(*(column[np.asarray(answers.is_used)] for column in answers))
@@ -27,7 +28,9 @@ def findings_of(
         or 0 < len(gaps) < _FEWEST_ANSWERS
         or np.ptp(values[np.isfinite(values)]) == 0,
         Status.ONE_SIDED_PAIRS: len(told) >= _FEWEST_ONE_SIDED and (told == told[0]).all(),
-        Status.USELESS_JUDGE: len(gaps) and max(abs(pooled), *np.abs(voices)) < CLEAR,
+        Status.USELESS_JUDGE: len(gaps)
+        and max(abs(pooled), *np.abs(voices)) < CLEAR
+        and not _standings_follow(values, groups, answers),
         Status.REVERSED_JUDGE: min(pooled, *voices) < -CLEAR,
     }
     own = agreement(
@@ -36,6 +39,26 @@ def findings_of(
     typical = -1.0 if pooled < -CLEAR else 1.0
     directions = np.append(np.where(np.abs(own) > CLEAR, np.sign(own), typical)[:-1], typical)
     return [status for status, holds in found.items() if holds], directions
+
+
+def _standings_follow(values: np.ndarray, groups: np.ndarray, answers: Answers) -> bool:
+    """Whether some items win too often for a coin, and the references' values bear that out.
+
+    An item's standing is its rate of wins plus that of each of its groups, so all answers count.
+    """
+    said, ends = answers.outcome - answers.outcome.mean(), np.append(answers.left, answers.right)
+    net, counts = (np.bincount(ends, x, len(values)) for x in (np.append(said, -said), None))
+    by_chance = np.bincount(ends, np.tile(said**2, 2), len(values))
+    if net @ net - by_chance.sum() <= _CONSISTENT * np.sqrt(2 * by_chance @ by_chance):
+        return False
+    standing = rate = net / (counts + 4)  # A few answers count for less.
+    for codes in groups.T:
+        members = np.unique(codes, return_inverse=True)[1]
+        standing = standing + (np.bincount(members, rate) / np.bincount(members))[members]
+    is_known = np.isfinite(values)
+    ranks = np.searchsorted(np.sort(values), values[is_known])
+    x, y = (column - column.mean() for column in (standing[is_known], ranks))
+    return bool(abs(x @ y) * np.sqrt(len(x)) > _LIKELY * np.linalg.norm(x) * np.linalg.norm(y))
 
 
 def agreement(

@@ -63,7 +63,9 @@ def layout_of(
 
     has_data = np.isfinite(items.prediction) | np.isfinite(items.scores).any(axis=1)
     sampled, among = sample.sample_of(is_reference, has_data, answers, fixed_shapes=fixed_shapes)
-    findings, directions = findings_of(values[sampled], items.prediction[sampled], among, panel)
+    findings, directions = findings_of(
+        values[sampled], items.prediction[sampled], items.groups[sampled], among, panel
+    )
     of_terms = {spread_name(name): TERMS[name].log_spread for name in terms}
     widths = {"scores": items.scores.shape[1], "groupings": items.groups.shape[1]}
     prior = joint_prior(of_terms, judges=judges, **widths)
