@@ -142,9 +142,9 @@ def test_the_log_evidence_and_its_gradient_match_the_integral(study):
         step = np.float32(0.02) * (np.arange(x.size) < 2).reshape(x.shape)
         ahead, behind = (integral(p | {name: x + move}, data) for move in (step, -step))
         found[name], expected[name] = np.sum(gradient[name] * step) / 0.02, (ahead - behind) / 0.04
-    # The approximation errs by up to 0.06, in the judges' habits, and the integral by up to 0.03.
-    assert found == pytest.approx(expected, abs=0.1)
     # Gaps say nothing of a common level, though sites on single items do. Its spread is not fitted.
     del found["log_perceived_level_spread"], expected["log_perceived_level_spread"]
+    # The approximation errs by up to 0.06, in the judges' habits, and the integral by up to 0.03.
+    assert found == pytest.approx(expected, abs=0.1)
     assert found == pytest.approx(expected, rel=0.2, abs=0.05)
     assert np.sum(np.abs(list(expected.values())) > 0.15) > 8
