@@ -29,6 +29,7 @@ _MEDIAN = np.array([0.5])
 class Assessment(NamedTuple):
     report: Report
     quantiles: np.ndarray | None  # each reference's held-out median and interval; NaN if not scored
+    guesses: np.ndarray | None = None  # the scored ones' medians without any kind of evidence
 
 
 def assess(solution: SolvedStudy, level: float) -> Assessment:
@@ -115,7 +116,7 @@ def _measured(solution: SolvedStudy, level: float) -> Assessment:
     )
     quantiles = np.full((full.n_references, len(levels)), np.nan)
     quantiles[rows[is_sound]] = best
-    return Assessment(report, quantiles)
+    return Assessment(report, quantiles, held()[:, 0] if kinds else None)
 
 
 def _testable_kinds(study: Study) -> list[str]:

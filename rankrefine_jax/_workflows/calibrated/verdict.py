@@ -37,7 +37,7 @@ def verdict(
 ) -> tuple[bool | None, str]:
     """From the gain of each kind by itself and of all, as far as the references measured them.
 
-    Each gain is over the recalibrated regressor, or over a constant guess if there is none.
+    Each gain is over the recalibrated regressor, or over a guess if there is none.
     """
     kinds, has_predictions = kinds_of(study), study.reference_prediction is not None
     has_regressor = has_predictions or np.isfinite(study.prediction).any()
@@ -48,7 +48,7 @@ def verdict(
         return None, f"There is no evidence but {known}."
 
     def sentence(subject: str, gain: Gain) -> str:
-        return (_of_regressor if has_predictions else _of_guess)(subject, gain)
+        return _of_regressor(subject, gain) if has_predictions else _of_guess(subject, gain, study)
 
     helping = [kind for kind, gain in alone.items() if gain.low > 0]
     sentences = [sentence(kind, alone[kind]) for kind in helping]
@@ -75,10 +75,17 @@ def verdict(
     return (together.low > 0 if together and has_predictions else None), " ".join(sentences)
 
 
-def _of_guess(subject: str, gain: Gain) -> str:
+def guess_of(study: Study) -> str:
+    """What there is to beat without a regressor."""
+    has_groups = any(len(grouping.names) > 1 for grouping in study.groups.values())
+    return "a guess from the groups" if has_groups else "a constant guess"
+
+
+def _of_guess(subject: str, gain: Gain, study: Study) -> str:
+    guess = guess_of(study)
     if gain.low > 0:
-        return f"The {subject} beat a constant guess: they cut the error by {_with_interval(gain)}."
-    return f"The {subject} do not clearly beat a constant guess."
+        return f"The {subject} beat {guess}: they cut the error by {_with_interval(gain)}."
+    return f"The {subject} do not clearly beat {guess}."
 
 
 def _of_regressor(subject: str, gain: Gain) -> str:

@@ -10,7 +10,7 @@ from rankrefine_jax._workflows.calibrated.held_out import FEWEST_REFERENCES
 from rankrefine_jax._workflows.calibrated.report import Assessment
 from rankrefine_jax._workflows.calibrated.solution import SolvedStudy
 from rankrefine_jax._workflows.calibrated.summary import Report
-from rankrefine_jax._workflows.calibrated.verdict import Gain
+from rankrefine_jax._workflows.calibrated.verdict import Gain, guess_of
 from rankrefine_jax._workflows.page.formats import Axis, percent, significant
 
 _MOST_POINTS = 300
@@ -66,9 +66,11 @@ def checks_of(solution: SolvedStudy, assessment: Assessment) -> Checks | None:
         rival, rival_error = "the predictions", report.held_out["regressor"].error
         gain = report.gain, *report.gain_interval
     else:
-        guessed = np.abs(truth - np.median(truth))
-        rival, rival_error = "a constant guess", guessed.mean()
-        gain = Gain.of(guessed, errors)
+        rival, guesses = guess_of(study), assessment.guesses
+        if guesses is None:
+            rival, guesses = "a constant guess", np.full_like(truth, np.median(truth))
+        guessed = np.abs(truth - guesses)
+        rival_error, gain = guessed.mean(), Gain.of(guessed, errors)
 
     # Evenly through the order of the values, so that the ends are drawn too.
     turns = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_POINTS)).round().astype(int)

@@ -116,19 +116,22 @@ class Axis:
         return f"{1 - self.share(number):.1%}"
 
     def ticks(self, most: int = 7) -> list[tuple[float, str]]:
-        """Round numbers and their labels. Long labels get fewer ticks."""
+        """Round numbers and their labels. Long labels get fewer ticks, but there are two."""
+        choices = [x for x in map(self._ticks, range(most + 3, 1, -1)) if len(x) >= 2]
+        roomy = (x for x in choices if len(x) * max(4, *(len(y) for _, y in x)) <= 4 * most)
+        return next(roomy, choices[-1] if choices else self._ticks(most))
+
+    def _ticks(self, most: int) -> list[tuple[float, str]]:
         least = max((self.high - self.low) / most, self.is_log)
         power = math.floor(math.log10(least))
         multiple = next(x for x in (1, 2, 5, 10) if x * 10.0**power >= least)
         step, digits = multiple * 10.0**power, Digits(-power - (multiple == 10))
         counts = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
         places = [10 ** (count * step) if self.is_log else count * step for count in counts]
-        ticks = [
+        return [
             (at, _short(at, at, as_given) if self.is_log else _short(at, step, digits))
             for at in places
         ]
-        is_crowded = any(len(label) * len(ticks) > 4 * most for _, label in ticks)
-        return self.ticks(most - 1) if is_crowded and most > 2 else ticks
 
 
 def _short(number: float, step: float, in_full: Callable[[float], str]) -> str:
