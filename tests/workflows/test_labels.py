@@ -160,7 +160,7 @@ def test_its_page_names_the_calibration_and_a_pick_that_is_extrapolated(exact, t
     batch.write_report(tmp_path / "page.html", top=3, means_by="series")
     page = (tmp_path / "page.html").read_text()
     assert "come from a saved fit" in page
-    assert '<p class="remark">The prediction or a score lies beyond' in page
+    assert '<p class="remark">One of the item&#39;s numbers lies beyond' in page
 
 
 def test_such_a_batch_keeps_to_the_calibration_s_grades():

@@ -105,9 +105,7 @@ def test_limits_mean_the_same_in_the_next_cycle(suffix, decimal, tmp_path):
     path = items(tmp_path, "id;value\na;4.689\nb;<3,125\nc;>1.000\nd;2,345\ne;NA\n")
     inputs = read_inputs(None, None, None, items=path, decimal=["comma"])
     output = tmp_path / f"out.{suffix}"
-    results.write_result(
-        pl.DataFrame({"refined": range(5)}), inputs.sheet, output, inputs.whole_study
-    )
+    results.write_result(pl.DataFrame({"refined": range(5)}), inputs, output, inputs.whole_study)
     study = read_inputs(None, None, None, items=output, decimal=decimal).whole_study
     assert study.reference_value.tolist() == [4689, 3.125, 1000, 2.345]
     assert study.reference_censored.tolist() == [0, -1, 1, 0]
@@ -138,7 +136,7 @@ def with_features(path, output, *patterns, **reading):
     inputs = read_inputs(None, None, None, items=path, **reading)
     study = study_of(inputs, Options(features=patterns))
     result = pl.DataFrame(dict.fromkeys(RESULT, range(inputs.sheet.height)))
-    results.write_result(result, inputs.sheet, output, study)
+    results.write_result(result, inputs, output, study)
     return study.features["features"]
 
 
@@ -233,7 +231,7 @@ def test_columns_of_an_earlier_result_are_used_again_or_emptied(workbook, tmp_pa
         with pytest.warns(UserWarning, match="1 line of notes"):
             inputs = read_inputs(None, None, None, items=path)
         result = pl.DataFrame(dict.fromkeys([*RESULT, added], [int(output.stem)] * 3))
-        results.write_result(result, inputs.sheet, output, inputs.whole_study)
+        results.write_result(result, inputs, output, inputs.whole_study)
     with pytest.warns(UserWarning, match="Sparkline"):
         _, header, row, *_ = openpyxl.load_workbook(second)["Data"].values
     assert header[5:] == ("Status", *RESULT, "prob_top", "prob_above")

@@ -47,7 +47,7 @@ def test_the_regression_matches_one_dense_normal(counts, seed):
     p["log_group_spread"] = rng.normal(0, 0.5, len(counts))
     terms = {"a": np.arange(2), "b": np.array([2])}
     design = Design(
-        None, None, distinct, None, None, levels, column, in_value, np.full(3, -1), terms
+        None, None, distinct, None, None, None, levels, column, in_value, np.full(3, -1), terms
     )
     residual = Residual(offset, rho, in_signal, in_perception, None, None)
     references = References(known, np.ones(len(known), bool), *[None] * 8)
