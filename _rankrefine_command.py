@@ -1,8 +1,11 @@
 """Start the command. This stands outside the package, whose own import already loads JAX."""
 
+import os
 import signal
 import sys
 from typing import Any
+
+_INTERRUPTED = 128 + signal.SIGINT
 
 
 def main() -> None:
@@ -14,7 +17,13 @@ def main() -> None:
 
     sys.unraisablehook = _stop_if_interrupted
     signal.signal(signal.SIGINT, handler)
-    _cli.main()
+    try:
+        _cli.main()
+    except SystemExit as end:
+        if end.code == _INTERRUPTED:  # All is tidied up, and Python would wait for the compiler.
+            sys.stderr.flush()
+            os._exit(_INTERRUPTED)
+        raise
 
 
 def _stop_if_interrupted(dropped: Any) -> None:

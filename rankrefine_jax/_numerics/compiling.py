@@ -6,9 +6,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
+import numpy as np
 
 from rankrefine_jax._numerics import traces
 
+# A study takes five to ten, each with some 20 MB and 100 of the 65,530 memory maps of a process.
+_MOST_PROGRAMS = 64
 _QUICK_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
     "xla_llvm_disable_expensive_passes": True,
@@ -24,9 +27,19 @@ if jax.__version_info__[:2] == (0, 10):
     _QUICK_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
 
 
-@functools.cache
-def quick_jit(function: Callable[..., Any]) -> jax.stages.Wrapped:
+def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit` with fewer optimisations. JAX allows that only outside other transformations."""
+    return lambda *arguments: _jitted(function, *_signature(arguments))(*arguments)
+
+
+def _signature(arguments: Any) -> tuple[Any, ...]:
+    leaves, structure = jax.tree.flatten(arguments)
+    return structure, *map(np.shape, leaves)
+
+
+@functools.lru_cache(_MOST_PROGRAMS)
+def _jitted(function: Callable[..., Any], *signature: Any) -> jax.stages.Wrapped:
+    """A `jit` keeps all that it compiled, so each signature gets one that can be dropped."""
     return jax.jit(traces.remembered(function), compiler_options=_accepted(*_QUICK_OPTIONS.items()))
 
 
@@ -41,14 +54,18 @@ def _accepted(*options: tuple[str, Any]) -> dict[str, Any]:
 
 
 class Ahead(ThreadPoolExecutor):
-    """Compiles on other threads while this one traces the next function. Leaving it waits."""
+    """Compiles on other threads while this one traces the next function."""
 
     def __init__(self) -> None:
         super().__init__(max_workers=3)
 
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        """It waits for the threads, but not after Ctrl-C or an error."""
+        self.shutdown(wait=kind is None, cancel_futures=kind is not None)
+
     def compile(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any, Future]:
         """The shapes of `quick_jit(function)(*arguments)`, and the compiled function to come."""
-        lowered = quick_jit(function).lower(*arguments)
+        lowered = _jitted(function, *_signature(arguments)).lower(*arguments)
         return shapes_of(lowered.out_info), self.submit(lowered.compile)
 
 

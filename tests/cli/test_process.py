@@ -105,3 +105,17 @@ sys.addaudithook(interrupt)
     result = run(before=before)
     assert (result.returncode, result.stdout) == (-signal.SIGINT, b"")
     assert b"Traceback" not in result.stderr
+
+
+def test_ctrl_c_ends_the_process_while_another_thread_still_works(run):
+    before = """
+import signal, sys, threading, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def interrupt(event, details):
+    if event == "open" and str(details[0]).endswith(".csv"):
+        threading.Thread(target=lambda: (time.sleep(60), print("waited", flush=True))).start()
+        raise KeyboardInterrupt
+sys.addaudithook(interrupt)
+"""
+    result = run(before=before)
+    assert (result.returncode, result.stdout) == (128 + signal.SIGINT, b"")
