@@ -8,6 +8,7 @@ import pytest
 
 import rankrefine_jax as rr
 from rankrefine_jax._data.progress import reporting_to
+from rankrefine_jax._models.calibrated import stretches
 from tests.world import COLUMNS, World, flip, opinion
 
 WORLD = World.normal()
@@ -273,3 +274,16 @@ def test_progress_rises_to_its_end_while_the_items_are_solved():
     assert len(solving) > 5
     assert solving[-1] == 1
     assert (result["lower"] < result["upper"]).all()
+
+
+def test_the_sweeps_of_a_large_study_report_progress_and_give_the_same_result(monkeypatch):
+    answers, reports = WORLD.ask(flip(0.8)), []
+    at_once, _ = WORLD.refine(answers)
+    monkeypatch.setattr(stretches, "FEWEST_ANSWERS", 1)
+    with reporting_to(lambda done, total: reports.append(done / total)):
+        result, said = WORLD.refine(answers)
+    solving = reports[reports.index(0) :]
+    assert solving == sorted(solving)
+    assert len({share for share in solving if 0.11 < share < 0.56}) >= 2
+    assert not said
+    assert ((result["refined"] - at_once["refined"]).abs() < 0.01 * at_once["refined_std"]).all()

@@ -23,7 +23,7 @@ from rankrefine_jax._models.calibrated.result import Posterior
 from rankrefine_jax._models.calibrated.solver import ITEMS_AT_ONCE, Item, Marginals, item_posterior
 from rankrefine_jax._numerics import compiling
 
-Progress = Callable[[int, int], None]
+Progress = Callable[[float], None]  # called with the share that is done
 
 
 def solved(
@@ -53,7 +53,7 @@ def solved(
     for start, (found, _) in zip(starts, pairwise(blocks), strict=True):
         jax.tree.map(np.copyto, _part(results, start, ITEMS_AT_ONCE), found)
         if progress:
-            progress(start + ITEMS_AT_ONCE, starts[-1] + ITEMS_AT_ONCE)
+            progress((start + ITEMS_AT_ONCE) / (starts[-1] + ITEMS_AT_ONCE))
     return results
 
 

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import threadpool_limits
 
-from rankrefine_jax._models.calibrated import blocks, solver
+from rankrefine_jax._models.calibrated import blocks, solver, stretches
 from rankrefine_jax._models.calibrated.arguments import level_counts
 from rankrefine_jax._models.calibrated.arrangement import basis, columns, layout, pairs
 from rankrefine_jax._models.calibrated.arrangement.layout import Layout
@@ -129,7 +129,7 @@ def solve(
 ) -> Solution:
     """Outside a transformation, several `devices` share the answers and the pairs.
 
-    `items` counts those before the padding, and `progress` is told how many of them are done.
+    `items` counts those before the padding, and `progress` is told the share that is done.
     """
     is_eager = not is_traced((tables, calibration))
     run = compiling.quick_jit if is_eager else jax.jit
@@ -139,12 +139,16 @@ def solve(
     factors, loadings = run(solver.predict)(
         calibration.model, tables.items, tables.labels, members_of(tables)
     )
-    sites, sweeps, has_converged = run(solver.propagate)(factors, graph, answers.outcome)
+    propagate: Any = run(solver.propagate)
+    if progress and len(answers.left) >= stretches.FEWEST_ANSWERS:
+        propagate = functools.partial(stretches.propagate, progress=lambda x: progress(x / 2))
+    sites, sweeps, has_converged = propagate(factors, graph, answers.outcome)
     status, error = _statuses(calibration.status, tables, has_converged, np if is_eager else jnp)
     marginals, beliefs = run(solver.separate)(factors, tables.labels, answers, graph, sites, error)
     del graph, answers, sites
-    if is_eager:
-        posterior, perception = blocks.solved(marginals, items, progress)
+    if is_eager:  # The items take about as long as the sweeps did.
+        second_half = progress and (lambda x: progress((1 + x) / 2))
+        posterior, perception = blocks.solved(marginals, items, second_half)
     else:
         posterior, perception = jax.jit(solver.Marginals.solved)(marginals)
     return Solution(posterior, perception, beliefs, loadings, status, sweeps)

@@ -46,8 +46,8 @@ def solved(study: Study, calibration: object) -> SolvedStudy:
     report_progress(0, 10)
     fit = choose_fit(study, calibration)
     report_progress(1, 10)
-    # The sweeps before the first item take about as long as all the items do.
-    solution = solve(fit, study, progress=lambda done, n: report_progress(n + done, 2 * n))
+    n = study.n_queries + study.n_references
+    solution = solve(fit, study, progress=lambda x: report_progress(round(n * (0.1 + 0.9 * x)), n))
     if fit.is_reused and (found := tuple(contradictions(fit, study))):
         return _contradicted(solution, found)
     _warn_of_blunders(solution)

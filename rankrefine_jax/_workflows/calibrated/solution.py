@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import ndtr
 
-from rankrefine_jax._data.progress import Progress
 from rankrefine_jax._data.study import Study
 from rankrefine_jax._models.calibrated import programs
+from rankrefine_jax._models.calibrated.blocks import Progress
 from rankrefine_jax._models.calibrated.calibration import Calibration
 from rankrefine_jax._models.calibrated.fitted import Model
 from rankrefine_jax._models.calibrated.inference import asking

@@ -103,7 +103,7 @@ def propagate(factors: FactorGraph) -> Propagation:
     """The sites' fixed point, which is differentiable."""
     tolerance = tolerance_for(factors.noise.var.dtype)
     start = Sites.flat(len(factors.references.item), len(factors.noise.var), factors.graph)
-    return Propagation(*fixed_point(sweep, _distance, tolerance, MAX_SWEEPS, factors, start))
+    return Propagation(*fixed_point(sweep, distance, tolerance, MAX_SWEEPS, factors, start))
 
 
 def tolerance_for(dtype: Any) -> float:
@@ -216,7 +216,7 @@ def sweep(factors: FactorGraph, sites: Sites) -> Sites:
     return sweep_labels(factors, sweep_answers(factors, sites, cavities(factors, sites)))
 
 
-def _distance(factors: FactorGraph, old: Sites, new: Sites) -> Array:
+def distance(factors: FactorGraph, old: Sites, new: Sites) -> Array:
     signals = (factors.prior.signal_given(sites.items) for sites in (old, new))
     before, after = (Normal(x.mean, x.var + factors.noise.var) for x in signals)
     return after.distance(before)
