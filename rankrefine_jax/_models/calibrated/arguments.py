@@ -88,7 +88,7 @@ def tables_of(items: dict[str, Any], answers: dict[str, Any], dtype: np.dtype) -
     left, right, judges = (column(name, 0, 0) for name in ("left", "right", "judges"))
     outcomes, weights = column("outcomes", np.nan, np.nan), column("weights", 1, 0)
     xp = _namespace(left, right, judges, outcomes, weights)
-    is_usable = (outcomes >= 0) & (outcomes <= 1) & (weights >= 0) & xp.isfinite(weights)
+    is_usable = (outcomes >= 0) & (outcomes <= 1) & (weights > 0) & xp.isfinite(weights)
     is_usable &= (xp.minimum(left, right) >= 0) & (xp.maximum(left, right) < n)
     is_valid = xp.all(is_usable | xp.isnan(outcomes) | (weights == 0))
     return Tables(

@@ -1,5 +1,6 @@
 """The model's pieces, each against a naive sum."""
 
+import functools
 from operator import itemgetter
 
 import jax
@@ -173,6 +174,26 @@ def test_a_sample_stops_when_the_references_have_answers_enough():
         assert set(items[:50]) == set(range(50))
         assert set(np.bincount(kept.left[kept.is_used])) == {0, 30}
         assert kept.is_used.sum() == 2**14 // 30 * 30
+
+
+def test_a_dense_study_s_sample_stops_at_items_enough_whatever_is_withheld():
+    left, right = np.random.default_rng(0).integers(0, 9000, (2, 100_000))
+    is_known = np.arange(9000) < 50
+    answers = Answers(left, right, *np.ones((2, 100_000)), np.zeros(100_000, int))
+    of = functools.partial(sample.sample_of, is_known, ~is_known, fixed_shapes=False)
+    items, kept = of(answers)
+    assert len(items) == sample.ENOUGH_ITEMS
+    assert (
+        kept.is_used.sum() == (np.isin(left, items) & np.isin(right, items) & (left != right)).sum()
+    )
+    assert len(of(answers, enough_items=sample.MAX_ITEMS)[0]) == sample.MAX_ITEMS
+    assert len(of(answers._replace(judge=np.arange(100_000) % 1000))[0]) > len(items)
+    same, withheld = of(answers._replace(weight=np.zeros(100_000)))
+    assert (len(same), len(withheld.left), withheld.is_used.sum()) == (
+        len(items),
+        len(kept.left),
+        0,
+    )
 
 
 def test_a_large_study_s_sample_keeps_the_references_and_whole_answers(monkeypatch):

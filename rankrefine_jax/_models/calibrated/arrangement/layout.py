@@ -62,7 +62,10 @@ def layout_of(
     panel = pairs.panel_of(answers, judges, VOICES if fixed_shapes else None)
 
     has_data = np.isfinite(items.prediction) | np.isfinite(items.scores).any(axis=1)
-    sampled, among = sample.sample_of(is_reference, has_data, answers, fixed_shapes=fixed_shapes)
+    enough = sample.MAX_ITEMS if "features" in terms else sample.ENOUGH_ITEMS
+    sampled, among = sample.sample_of(
+        is_reference, has_data, answers, fixed_shapes=fixed_shapes, enough_items=enough
+    )
     findings, directions = findings_of(
         values[sampled], items.prediction[sampled], items.groups[sampled], among, panel
     )

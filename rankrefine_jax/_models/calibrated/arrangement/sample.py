@@ -8,12 +8,18 @@ from rankrefine_jax._models.calibrated.model.tables import Answers, Labels
 
 MAX_ITEMS, MAX_ANSWERS = 2**13, 2**17
 _FEWEST_ITEMS, _FEWEST_ANSWERS, _FEWEST_LABELS = 256, 8192, 128
-# Answers about references that are enough: in all, for each reference, and for each judge.
+# Answers that are enough: in all, for each reference, and for each judge.
 _ENOUGH, _PER_REFERENCE, _PER_JUDGE = 2**14, 128, 64
+ENOUGH_ITEMS = 2**12  # for the coefficients of predictions and scores, though not of features
 
 
 def sample_of(
-    is_known: np.ndarray, is_real: np.ndarray, answers: Answers, *, fixed_shapes: bool
+    is_known: np.ndarray,
+    is_real: np.ndarray,
+    answers: Answers,
+    *,
+    fixed_shapes: bool,
+    enough_items: int = ENOUGH_ITEMS,
 ) -> tuple[np.ndarray, Answers]:
     """The references, their opponents, and so on outwards; and the answers among them.
 
@@ -23,7 +29,9 @@ def sample_of(
     n, m = len(is_known), len(answers.left)
     if n <= _FEWEST_ITEMS and m <= _ENOUGH:
         return np.arange(n), answers
-    left, right, is_used = answers.left, answers.right, np.asarray(answers.is_used)
+    # Answers that a report withholds keep their places, so that its trials share one program.
+    left, right = answers.left, answers.right
+    is_used = (answers.outcome >= 0) & (left != right)
     lot = np.random.default_rng(0).random(n)
     is_seed = is_known & (lot * is_known.sum() < MAX_ITEMS / 2)
     is_anchored = is_used & (is_seed[left] | is_seed[right])
@@ -39,10 +47,15 @@ def sample_of(
     rank[order] = np.arange(n)
 
     last = np.where(is_used, np.maximum(rank[left], rank[right]), n)
-    judges = len(np.unique(answers.judge[is_anchored]))
-    enough = max(_ENOUGH, _PER_REFERENCE * is_seed.sum(), _PER_JUDGE * judges)
-    end = min(np.searchsorted(np.bincount(last[is_anchored]).cumsum(), enough, "right"), MAX_ITEMS)
-    end = end if is_anchored.sum() > enough else min(n, MAX_ITEMS)
+
+    def items_with_enough(is_counted: np.ndarray) -> int:
+        judges = len(np.unique(answers.judge[is_counted]))
+        enough = max(_ENOUGH, _PER_REFERENCE * is_seed.sum(), _PER_JUDGE * judges)
+        totals = np.bincount(last[is_counted], minlength=n).cumsum()
+        return int(np.searchsorted(totals, enough, "right"))
+
+    end = max(items_with_enough(last < min(n, MAX_ITEMS)), enough_items)
+    end = min(items_with_enough(is_anchored), end, MAX_ITEMS)
     if not fixed_shapes:
         m = min(m, room_for(answers=np.count_nonzero(last < end)))
         n = min(n, room_for(items=max(is_known.sum(), last[last < end].max(initial=0) + 1)))
