@@ -65,6 +65,7 @@ atexit.register(lambda: print(bool(jax.config.jax_compilation_cache_dir), bool(t
 
 @with_cache
 @pytest.mark.parametrize("damage", ["truncated", "no time"])
+@pytest.mark.slow
 def test_one_run_mends_a_damaged_cache(run, damage, tmp_path):
     quiet = run().stderr
     kept = entries(tmp_path)

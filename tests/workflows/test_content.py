@@ -64,6 +64,7 @@ def test_a_column_with_no_molecule_is_refused():
         read(sheet(name=["aspirin"] * 225), smiles="name")
 
 
+@pytest.mark.slow
 def test_a_saved_fit_knows_its_column_and_serves_a_batch_with_nothing_measured(fit, tmp_path):
     fit.save(tmp_path / "fit.json")
     batch = sheet(structure=SMILES)[KNOWN:].drop("value")
@@ -91,6 +92,7 @@ def test_the_report_and_a_pick_s_steps_credit_the_features(fit):
     np.testing.assert_allclose(moved.start + moved.features, medians, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_duplicates_do_not_flatter_the_report():
     """The values owe nothing to the molecules, and each reference stands in the sheet twice."""
     twice = np.r_[np.arange(KNOWN) // 2, KNOWN:225]
@@ -161,6 +163,7 @@ def test_features_that_cannot_be_read_are_refused(column, features, message):
         read(sheet(x=column), features=features)
 
 
+@pytest.mark.slow
 def test_the_scale_of_a_feature_changes_nothing_in_a_table_or_in_its_arrays(tmp_path):
     truth = np.nan_to_num(NUMBERS[:, 0]) + 0.3 * TRUTH
     plain = rr.fit_table(sheet(truth, x=NUMBERS), features="x")

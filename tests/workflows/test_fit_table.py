@@ -121,6 +121,7 @@ def test_one_long_list_costs_a_few_comparisons_an_item():
     assert error(table) < 0.45
 
 
+@pytest.mark.slow
 def test_long_lists_of_several_simulated_judges_settle_and_their_intervals_hold():
     rankings = lists(200, 4, noise=1.5).with_columns(judge="list")
     fit = rr.fit_table(ITEMS, rankings=rankings, **COLUMNS)
@@ -153,6 +154,7 @@ def test_a_saved_fit_serves_a_later_sheet(fit, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_sheet_with_every_item_measured_comes_back_as_it_is(fit):
     table = rr.fit_table(ITEMS.with_columns(value=TRUTH), COMPARISONS, **COLUMNS).table(top=3)
     np.testing.assert_array_equal(table["refined"], TRUTH)

@@ -85,6 +85,7 @@ def test_gaps_and_constant_features_leave_the_variance_outside_the_columns():
     assert (np.abs(columns).max(), outside.min()) == (0, 1)
 
 
+@pytest.mark.slow
 def test_labels_spread_to_similar_items_and_the_intervals_hold():
     found = np.array([graded(*drawn(seed)) for seed in range(6)])
     # The truth's spread is 1.4, and the part that no feature shows gives an error of 0.4.
@@ -106,6 +107,7 @@ def test_what_features_mean_within_groups_is_not_forced_on_their_means():
     assert np.reshape(found, (25, 10)).mean(axis=1).std() < 0.3  # The feature's is 1.5.
 
 
+@pytest.mark.slow
 def test_a_judge_s_taste_is_not_taken_for_value():
     without, fair, partial = (
         np.mean([graded(*drawn(seed, *how)) for seed in range(4)], axis=0)
@@ -129,6 +131,7 @@ def test_wrong_features_are_named(features, message):
         rr.infer(**study | {"features": features}, calibration=rr.infer(**study).calibration)
 
 
+@pytest.mark.slow
 def test_an_infinite_feature_spoils_only_its_item():
     _, study = drawn(0)
     study["features"][100, 2] = np.inf

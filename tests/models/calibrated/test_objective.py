@@ -131,6 +131,7 @@ def _converged(p, data):
     return jax.tree.map(lambda x: x[-1], jax.lax.scan(sweep, sites, length=60)[1])
 
 
+@pytest.mark.slow
 def test_the_log_evidence_and_its_gradient_match_the_integral(study):
     p, data = study
     value, gradient = jax.device_get(_converged(p, data))

@@ -91,6 +91,7 @@ def test_lapses_and_a_student_prior_match_dense_search(k):
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.slow
 def test_derivatives_reach_the_arrays_and_what_the_functions_close_over():
     problem = ordinary_problem(3) | {"prior": np.array([0.3, -1, 0.5]), "link": np.array(0.05)}
     problem["prediction"][2] = np.nan
