@@ -137,6 +137,7 @@ def test_posterior_gives_the_released_results(folder):
 
 
 @only([*FIRST, "v2-positive"])
+@pytest.mark.slow
 def test_information_gain_gives_the_released_results(folder):
     model = rr.TableCalibration.load(folder / "calibration.json").model
     released = read_arrays(folder / "results.json")

@@ -222,6 +222,7 @@ def test_other_kinds_of_label(transform):
     assert world.coverage(result) > 0.86
 
 
+@pytest.mark.slow
 def test_a_judge_who_repeats_the_regressor_adds_no_confidence():
     world = World.normal(r2=0.5)
 
@@ -253,6 +254,7 @@ def test_references_chosen_by_their_value_are_noticed_from_a_score_alone():
 
 
 @pytest.mark.filterwarnings("error::rankrefine_jax.DataWarning")
+@pytest.mark.slow
 def test_measured_picks_are_no_shift():
     seen = np.random.default_rng(2).normal(WORLD.values, 0.3)
     is_measured = (np.arange(250) < 50) | (seen > np.sort(seen)[-40])

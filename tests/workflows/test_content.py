@@ -82,6 +82,7 @@ def test_a_saved_fit_knows_its_column_and_serves_a_batch_with_nothing_measured(f
         rr.TableCalibration.load(tmp_path / "fit.json")
 
 
+@pytest.mark.slow
 def test_the_report_and_a_pick_s_steps_credit_the_features(fit):
     (source,) = fit.report.sources
     assert (source.kind, source.name, source.count) == ("features", "structure", 225)

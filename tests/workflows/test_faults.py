@@ -47,6 +47,7 @@ def test_a_reference_typed_a_thousand_times_too_large_is_named_and_harmless(judg
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 5])
+@pytest.mark.slow
 def test_a_few_references_do_no_harm(n):
     worlds = [World.normal(seed, n=n, queries=100) for seed in range(10)]
     results = [world.refine(world.ask(flip(0.65)))[0] for world in worlds]

@@ -125,6 +125,7 @@ def test_a_judge_s_taste_is_not_taken_for_value():
         (np.zeros((N, 9000), np.float16), "the limit is 8192"),
     ],
 )
+@pytest.mark.slow
 def test_wrong_features_are_named(features, message):
     _, study = drawn(0)
     with pytest.raises(ValueError, match=message):

@@ -159,6 +159,7 @@ def test_wrong_arguments_are_named(found, change, message):
         rr.infer(**STUDY | change, calibration=found.calibration)
 
 
+@pytest.mark.slow
 def test_the_gradient_in_the_predictions_is_right_in_float32(found):
     """A compiler can get a gradient wrong with no error, so this runs on the oldest JAX too."""
 

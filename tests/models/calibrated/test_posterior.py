@@ -57,6 +57,7 @@ def test_matches_dense_quadrature(judge):
 
 
 @pytest.mark.parametrize("judge", JUDGES.values(), ids=JUDGES)
+@pytest.mark.slow
 def test_a_batch_that_shares_a_table_matches_dense_quadrature(judge):
     calibration, rows = calibrated(judge), batch(judge, n=200)
     assert rows[1].size * CELLS > ENTRIES_PER_JUDGE

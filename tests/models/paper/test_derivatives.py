@@ -51,9 +51,9 @@ def dot(left, right):
     ("n", "link", "weighted"),
     [
         (3, "logistic", True),
-        (3, "probit", True),
+        pytest.param(3, "probit", True, marks=pytest.mark.slow),
         (3, "probit", False),
-        (LEAST_FOR_SHORTCUTS + 1, "logistic", True),
+        pytest.param(LEAST_FOR_SHORTCUTS + 1, "logistic", True, marks=pytest.mark.slow),
         (LEAST_FOR_SHORTCUTS + 1, "logistic", False),
     ],
 )

@@ -86,6 +86,7 @@ def test_agrees_with_bisection(n, k, dtype, link, options, seed):
 @pytest.mark.parametrize(
     ("n", "k", "shared"), [(LARGE, 32, False), (LARGE, 45, True), (MEDIUM, 600, False)]
 )
+@pytest.mark.slow
 def test_a_large_batch_with_many_comparisons_agrees_with_bisection(n, k, shared):
     problem = random_problem(0, n, k, "float32", shared=shared)
     assert np.max(errors(rr.refine(**problem), problem)) <= 1
