@@ -67,7 +67,7 @@ def one_round(method: str, items: int) -> list[tuple[float, ...]]:
     ):
         folder = Path(name)
         command = (
-            "from rankrefine_jax._cli import main; main()",
+            "from _rankrefine_command import main; main()",
             "refine",
             f"--method={method}",
             f"--output={folder / 'result.parquet'}",
