@@ -51,6 +51,7 @@ def test_a_second_run_on_one_cache_says_what_the_first_said(run, tmp_path):
     assert any(tmp_path.rglob("traces/*")) == (jax.__version_info__ >= (0, 10, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [(0, 8, 1), (0, 9, 2), (0, 10, 1)], ids=str)
 def test_no_cache_is_kept_where_jax_is_known_to_mishandle_it(run, version):
     before = f"""
@@ -82,6 +83,7 @@ def test_one_run_mends_a_damaged_cache(run, damage, tmp_path):
     assert all(path.read_bytes() == kept[path] for path in kept.keys() - {largest})
 
 
+@pytest.mark.slow
 @with_cache
 def test_the_users_limit_on_the_cache_holds(run, tmp_path):
     result = run(JAX_COMPILATION_CACHE_MAX_SIZE="100")
@@ -90,6 +92,7 @@ def test_the_users_limit_on_the_cache_holds(run, tmp_path):
     assert not entries(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", ["jax.numpy", "polars"])
 def test_ctrl_c_in_a_garbage_collection_during_the_imports_stops_the_run(run, module):
     """Python drops what a collection's callback raises, and JAX has such a callback."""

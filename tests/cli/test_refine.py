@@ -88,6 +88,7 @@ def test_text_reaches_the_terminal_as_text(tmp_path):
     assert "[red]\\x1b[2J.csv cannot be read" in run(*arguments(predictions=path), *TEMP).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_usable", [True, False])
 def test_a_cold_start_loads_only_what_it_needs_and_keeps_what_it_compiles(
     is_usable, tmp_path, monkeypatch

@@ -37,6 +37,7 @@ def run(arguments):
     return lambda *more: CliRunner().invoke(app, [*arguments, *more], catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_one_command_chooses_asks_and_refines(run):
     result = run("--save-comparisons", "c.csv", "--top", "1", "--rounds", "2")
     assert result.exit_code == 0, result.stderr
@@ -49,6 +50,7 @@ def test_one_command_chooses_asks_and_refines(run):
     assert CliRunner().invoke(app, refine).stdout == result.stdout
 
 
+@pytest.mark.slow
 def test_a_kill_in_mid_run_loses_and_repeats_nothing_that_was_saved(server, arguments, run, log):
     answered, lock = [], threading.Lock()
 

@@ -162,6 +162,7 @@ def test_logged_replies_are_read_again_unless_their_end_is_lost(server, ask_mode
     assert (answers.comparisons["outcome"].to_list(), answers.calls) == ([1, None, 1], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::rankrefine_jax.DataWarning")
 def test_reading_replies_again_does_not_change_the_rounds(server, predictions, references, log):
     model = rr.judges.LanguageModel("m", base_url=server.url, property="size")

@@ -117,6 +117,7 @@ def test_blocks_cover_every_query_once_and_share_one_trace(batch, block):
     np.testing.assert_array_equal(result, scalars[..., None] + rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [False, True])
 def test_scratch_memory_does_not_grow_beyond_a_block(shared):
     def scratch(n):

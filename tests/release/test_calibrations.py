@@ -94,11 +94,13 @@ def assert_posterior_as_released(result, released):
     np.testing.assert_array_equal(result.count, released["count"])
 
 
+@pytest.mark.slow
 @only(FIRST)
 def test_refine_table_gives_the_released_results(folder):
     assert_refines_as_released(folder, folder / "calibration.json")
 
 
+@pytest.mark.slow
 @only(LATER)
 def test_fit_table_gives_the_released_results(folder):
     assert_fits_as_released(folder, folder / "calibration.json")
@@ -130,6 +132,7 @@ def test_infer_gives_the_released_results(folder):
     assert_posterior_as_released(found.posterior, read_arrays(folder / "inferred.json"))
 
 
+@pytest.mark.slow
 def test_posterior_gives_the_released_results(folder):
     model = rr.TableCalibration.load(folder / "calibration.json").model
     result = rr.posterior(model, **read_arrays(folder / "arguments.json"))

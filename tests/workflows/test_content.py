@@ -41,6 +41,7 @@ def fit():
     return rr.fit_table(sheet(structure=SMILES), smiles="structure")
 
 
+@pytest.mark.slow
 def test_smiles_and_a_few_values_are_a_whole_job(fit):
     errors = np.abs(fit.table()["refined"].to_numpy() - TRUTH)[KNOWN:]
     assert errors.mean() < 0.5 * np.abs(TRUTH - np.median(TRUTH)).mean()
@@ -51,6 +52,7 @@ def test_a_fit_with_no_evidence_suggests_the_column_of_smiles():
         read(sheet(structure=SMILES))
 
 
+@pytest.mark.slow
 def test_a_smiles_that_does_not_parse_is_named_and_its_item_goes_on(fit):
     smiles = [*SMILES[:-3], "c1ccc", "CO poisoning", None]
     with pytest.warns(rr.DataWarning, match=r"SMILES of 2 items.*'222', '223'.*'c1ccc'"):
@@ -103,6 +105,7 @@ def test_duplicates_do_not_flatter_the_report():
     assert report.held_out["judge"].error > 0.8 * np.abs(noise - np.median(noise))[:KNOWN].mean()
 
 
+@pytest.mark.slow
 def test_a_diverse_list_passes_over_twins(fit):
     """Each molecule stands in the batch three times."""
     batch = pl.DataFrame({"id": range(225), "structure": SMILES[-75:] * 3})
@@ -114,6 +117,7 @@ def test_a_diverse_list_passes_over_twins(fit):
     assert diverse["refined"].min() > later.table()["refined"].median()
 
 
+@pytest.mark.slow
 def test_similar_items_share_their_draws(fit):
     basis = fit._solution.coefficient_loadings[: 225 - KNOWN]
     rows = fit._inputs.sheet_rows[: 225 - KNOWN]

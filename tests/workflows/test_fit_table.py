@@ -74,6 +74,7 @@ def test_the_sheet_comes_back_whole_with_its_results(fit):
     assert table["prob_top"].sum() == pytest.approx(10, abs=0.2)
 
 
+@pytest.mark.slow
 def test_every_kind_of_evidence_lowers_the_error(fit, scored):
     with_references = COMPARISONS.filter(
         IS_KNOWN[COMPARISONS["left"]] | IS_KNOWN[COMPARISONS["right"]]

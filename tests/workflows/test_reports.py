@@ -25,6 +25,7 @@ def calibration():
     return rr.calibrate_table(*WORLD.items, COMPARISONS)
 
 
+@pytest.mark.slow
 def test_the_report_foretells_the_queries(calibration):
     report, (result, _) = calibration.report, WORLD.refine(COMPARISONS)
     low, high = report.accuracy_interval
@@ -45,6 +46,7 @@ def test_the_report_foretells_the_queries(calibration):
     assert str(report).endswith(report.verdict)
 
 
+@pytest.mark.slow
 def test_the_forecast_of_more_comparisons_comes_true():
     report = rr.calibrate_table(*WORLD.items, WORLD.ask(flip(0.8), k=15, pairs=600)).report
     labels, comparisons = report.forecasts
@@ -77,6 +79,7 @@ def test_each_score_has_a_row_and_none_is_called_reversed():
     assert "score 'dock'" in str(report)
 
 
+@pytest.mark.slow
 def test_the_report_sees_through_firm_but_idle_opinions():
     with pytest.warns(rr.DataWarning, match="coin"):
         report = rr.calibrate_table(*WORLD.items, WORLD.ask(opinion(1e3))).report
@@ -86,6 +89,7 @@ def test_the_report_sees_through_firm_but_idle_opinions():
     assert report.helps is False
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::rankrefine_jax.DataWarning")
 def test_whole_groups_are_held_out():
     group = np.arange(250) // 10

@@ -97,6 +97,7 @@ def test_destinations_are_checked_first(tmp_path):
             check_output(tmp_path / name, [source])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
 def test_a_full_disk_is_named_in_every_format(suffix, tmp_path):
     resource = pytest.importorskip("resource")
@@ -116,6 +117,7 @@ except InputError as error:
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 def test_a_full_disk_behind_standard_output_gives_one_message():
     clean = Path(__file__).parent / "cases" / "clean"

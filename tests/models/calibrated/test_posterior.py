@@ -215,6 +215,7 @@ def test_the_numpyro_model_samples_the_same_posterior(smooth):
     np.testing.assert_allclose(draws.std(axis=0), result.std, rtol=0.1)
 
 
+@pytest.mark.slow
 def test_the_information_gain_is_the_entropy_that_an_answer_removes(smooth):
     prediction, ref_values, outcomes = (x[:1].repeat(64, axis=0) for x in batch(JUDGES["gap"]))
     outcomes[:, 2:] = np.nan

@@ -74,6 +74,7 @@ def test_forward_and_reverse_match_differences_of_bisection(n, link, weighted):
         assert dot(gradient, direction) == pytest.approx(np.vdot(expected, cotangent), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("link", ["logistic", pytest.param("probit", marks=pytest.mark.slow)])
 def test_second_order_matches_differences_of_the_gradient(link):
     problem = ordinary_problem(3)

@@ -77,6 +77,7 @@ def test_a_logistic_link_and_a_normal_prior_as_functions_match_the_built_in_ones
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [10, 60])
 def test_lapses_and_a_student_prior_match_dense_search(k):
     problem, rng = conflicting_problem(150, k), np.random.default_rng(1)
@@ -108,6 +109,7 @@ def test_derivatives_reach_the_arrays_and_what_the_functions_close_over():
         chex.assert_trees_all_close(second(problem, direction), curvature, rtol=1e-5, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_closure_may_be_mapped_over_or_changed_between_calls():
     rates = [0.01, 0.3]
 
@@ -124,6 +126,7 @@ def test_a_closure_may_be_mapped_over_or_changed_between_calls():
     assert mapped[0] > mapped[1] + 0.05
 
 
+@pytest.mark.slow
 def test_a_link_that_underflows_where_it_has_no_weight_does_no_harm():
     given = 0.0, 1.0, [0.5, -50, 50, np.nan], [1, 1, 0, np.nan]
     found = rr.refine(*given, temperature=0.5, link=lambda x: jnp.log(jax_stats.norm.cdf(x)))
@@ -137,6 +140,7 @@ def test_a_prior_on_half_the_line_is_climbed_from_inside():
     assert found.value == pytest.approx((13**0.5 - 3) / 2, rel=1e-5)  # y + 3 = 1 / y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "option",
     [

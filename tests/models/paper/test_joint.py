@@ -85,6 +85,7 @@ def test_an_unsound_covariance_spoils_only_its_own_query():
     assert np.isnan(spoilt.value[1:]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 def test_derivatives_match_finite_differences():
     outcomes = np.array([[1, 0.3, np.nan], [0, 1, 1]])

@@ -89,6 +89,7 @@ def test_no_pairs_at_all():
     assert 0 < fit.temperature < np.inf
 
 
+@pytest.mark.slow
 def test_derivatives_match_finite_differences(x64):
     outcomes = 0.1 + 0.8 * np.float64(TRUE_ORDER[:10])
 
