@@ -106,6 +106,7 @@ def test_fit_table_gives_the_released_results(folder):
     assert_fits_as_released(folder, folder / "calibration.json")
 
 
+@pytest.mark.slow
 @only(["v2-positive", "v2-piled", "v3-piled"])
 @pytest.mark.parametrize("by", ["series", "plate"])
 def test_the_means_of_groups_are_as_released(folder, by):
@@ -119,6 +120,7 @@ def test_the_means_of_groups_are_as_released(folder, by):
         np.testing.assert_array_less(distance.to_numpy(), allowed, err_msg=name)
 
 
+@pytest.mark.slow
 def test_saving_an_old_calibration_again_keeps_its_meaning(folder, tmp_path):
     rr.TableCalibration.load(folder / "calibration.json").save(tmp_path / "again.json")
     check = assert_refines_as_released if folder.name in FIRST else assert_fits_as_released

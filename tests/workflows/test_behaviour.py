@@ -11,6 +11,8 @@ from rankrefine_jax._data.progress import reporting_to
 from rankrefine_jax._models.calibrated import stretches
 from tests.world import COLUMNS, World, flip, opinion
 
+pytestmark = pytest.mark.slow
+
 WORLD = World.normal()
 
 
@@ -122,7 +124,6 @@ def test_repeated_answers_are_one_fact():
         np.testing.assert_allclose(tenfold[column], once[column], atol=0.01)
 
 
-@pytest.mark.slow
 def test_each_judge_gets_their_own_reliability():
     world = World.normal(queries=60)
     judges = {"good": flip(0.9), "coin": flip(0.5), "contrary": flip(0.1)}
@@ -168,7 +169,6 @@ def test_queries_beyond_the_references_keep_a_good_regressor_and_are_flagged():
     ).all()
 
 
-@pytest.mark.slow
 def test_predictions_on_another_scale_are_named_and_no_comparison_is_blamed():
     predictions, references = WORLD.items
     tables = [predictions, references.select("id", value=pl.col("value") - 20)]
@@ -191,7 +191,6 @@ def test_a_shifted_pool_is_learned_from_the_comparisons():
     assert "shifted" in said
 
 
-@pytest.mark.slow
 def test_as_many_queries_are_put_beyond_the_references_as_lie_there():
     """One study's difference has a standard deviation of 0.035, so it takes the mean of many."""
     differences = []
@@ -222,7 +221,6 @@ def test_other_kinds_of_label(transform):
     assert world.coverage(result) > 0.86
 
 
-@pytest.mark.slow
 def test_a_judge_who_repeats_the_regressor_adds_no_confidence():
     world = World.normal(r2=0.5)
 
@@ -235,7 +233,6 @@ def test_a_judge_who_repeats_the_regressor_adds_no_confidence():
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.slow
 def test_scores_stand_in_for_comparisons(sign):
     seen = sign * (WORLD.values + 0.5 * np.random.default_rng(2).standard_normal(250))
     tables = [table.with_columns(dock=seen[table["id"]], other=1, group=0) for table in WORLD.items]
@@ -244,7 +241,6 @@ def test_scores_stand_in_for_comparisons(sign):
     assert WORLD.coverage(result) > 0.83
 
 
-@pytest.mark.slow
 def test_references_chosen_by_their_value_are_noticed_from_a_score_alone():
     is_low = WORLD.values < np.quantile(WORLD.values, 0.25)
     seen = np.random.default_rng(2).normal(WORLD.values, 1.0)
@@ -254,7 +250,6 @@ def test_references_chosen_by_their_value_are_noticed_from_a_score_alone():
 
 
 @pytest.mark.filterwarnings("error::rankrefine_jax.DataWarning")
-@pytest.mark.slow
 def test_measured_picks_are_no_shift():
     seen = np.random.default_rng(2).normal(WORLD.values, 0.3)
     is_measured = (np.arange(250) < 50) | (seen > np.sort(seen)[-40])
@@ -271,7 +266,6 @@ def test_degenerate_references_give_a_warned_result(values):
     assert "too little" in said
 
 
-@pytest.mark.slow
 def test_progress_rises_to_its_end_while_the_items_are_solved():
     world, reports = World.normal(queries=1100), []
     with reporting_to(lambda done, total: reports.append(done / total)):

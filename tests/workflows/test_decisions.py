@@ -16,7 +16,7 @@ from rankrefine_jax._cli import app
 from rankrefine_jax._workflows.calibrated.means import variances_of_means
 from tests.world import COLUMNS, World, flip
 
-pytestmark = pytest.mark.filterwarnings("ignore::rankrefine_jax.DataWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::rankrefine_jax.DataWarning")]
 
 RNG = np.random.default_rng(0)
 SERIES = np.arange(250) % 5
@@ -104,7 +104,6 @@ def test_labels_for_the_means_go_where_the_means_are_least_sure():
         fit.to_measure(3, by="series", top=5)
 
 
-@pytest.mark.slow
 def test_the_forecast_for_means_is_how_far_they_narrow(fit, tmp_path):
     (forecast,) = fit.report.forecasts_of_means["series"]
     more = World(WORLD.values, WORLD.prediction, 1.0, 100).sheet(dock=-DOCK, series=SERIES)
@@ -127,7 +126,6 @@ def test_labels_of_0_and_1_give_probabilities():
     assert table["refined"].is_between(table["lower"], table["upper"]).all()
 
 
-@pytest.mark.slow
 def test_each_source_gets_its_own_credit():
     world = World(WORLD.values, NOISE, 1.0)
     fit, said = fitted(world.sheet(dock=-DOCK, series=SERIES), world.ask(flip(0.5), 6, 300))
@@ -181,7 +179,6 @@ def later(saved, accuracy=0.9, factor=1.0, known=50):
     return fit, said, np.abs(fit.table()["refined"][50:].to_numpy() - world.truth).mean()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("accuracy", [0.9, 0.1])
 def test_the_report_tests_the_saved_fit_that_made_the_table(saved, accuracy):
     fit, said, error = later(saved, accuracy)
@@ -190,7 +187,6 @@ def test_the_report_tests_the_saved_fit_that_made_the_table(saved, accuracy):
     assert (fit.status == rr.Status.OK) == fit.report.helps == (accuracy > 0.5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -14,7 +14,7 @@ import rankrefine_jax as rr
 from tests.models.calibrated.test_infer import drawn
 from tests.world import COLUMNS, World, flip, opinion
 
-pytestmark = pytest.mark.filterwarnings("ignore:No query is compared")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:No query is compared")]
 
 WORLD = World.normal()
 CASES = Path(__file__).parent / "cases"
@@ -47,7 +47,6 @@ def test_a_reference_typed_a_thousand_times_too_large_is_named_and_harmless(judg
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 5])
-@pytest.mark.slow
 def test_a_few_references_do_no_harm(n):
     worlds = [World.normal(seed, n=n, queries=100) for seed in range(10)]
     results = [world.refine(world.ask(flip(0.65)))[0] for world in worlds]
@@ -117,7 +116,6 @@ def test_a_blunder_does_not_enter_its_group_s_mean():
         np.testing.assert_array_less((means[column] - expected[column]).abs(), expected["std"] / 2)
 
 
-@pytest.mark.slow
 def test_forty_systems_and_fifty_prompts_all_get_effects():
     rng, (system, prompt) = np.random.default_rng(0), np.divmod(np.arange(2000), 50)
     truth = rng.normal(size=40)[system] + rng.normal(size=50)[prompt] + rng.normal(0, 0.3, 2000)
@@ -177,7 +175,6 @@ def test_a_system_that_the_grader_often_fails_is_in_doubt_though_every_label_is_
     assert means["lower"][0] < means["lower"][1:].min()
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::rankrefine_jax.DataWarning")
 def test_a_hundred_scores_of_noise_leave_one_strong_score():
     among, alone = [], []
@@ -208,7 +205,6 @@ def test_a_code_for_a_failed_score_is_doubted(name, score, code):
     assert widths(failed).min() > 1.2 * np.median(widths(others))
 
 
-@pytest.mark.slow
 def test_the_twin_agrees_with_infer_on_a_later_batch():
     """Its own five references could not teach the twin the coefficients again."""
     calibration = rr.infer(**drawn(0)[1]).calibration

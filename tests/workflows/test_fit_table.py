@@ -142,6 +142,7 @@ def test_a_limit_is_read_as_a_limit():
     assert table["refined"].min() < -2
 
 
+@pytest.mark.slow
 def test_a_saved_fit_serves_a_later_sheet(fit, tmp_path):
     fit.save(tmp_path / "fit.json")
     later = rr.fit_table(ITEMS, COMPARISONS, calibration=tmp_path / "fit.json")

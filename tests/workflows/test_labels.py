@@ -13,7 +13,7 @@ import rankrefine_jax as rr
 from rankrefine_jax._cli import app
 from tests.world import COLUMNS, World, gap
 
-pytestmark = pytest.mark.filterwarnings("ignore:No query is compared")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:No query is compared")]
 
 SAMPLES = Path(__file__).parents[1] / "release" / "calibrations"
 WORLD = World.normal(n=60, queries=140, r2=0.7)

@@ -15,6 +15,8 @@ from rankrefine_jax._data.frames import from_frames
 from rankrefine_jax._workflows.calibrated.trials import Trial
 from tests.world import COLUMNS, World, flip, opinion
 
+pytestmark = pytest.mark.slow
+
 WORLD = World.normal()
 COMPARISONS = WORLD.ask(flip(0.8))
 SAMPLES = Path(__file__).parents[1] / "release" / "calibrations"
@@ -25,7 +27,6 @@ def calibration():
     return rr.calibrate_table(*WORLD.items, COMPARISONS)
 
 
-@pytest.mark.slow
 def test_the_report_foretells_the_queries(calibration):
     report, (result, _) = calibration.report, WORLD.refine(COMPARISONS)
     low, high = report.accuracy_interval
@@ -46,7 +47,6 @@ def test_the_report_foretells_the_queries(calibration):
     assert str(report).endswith(report.verdict)
 
 
-@pytest.mark.slow
 def test_the_forecast_of_more_comparisons_comes_true():
     report = rr.calibrate_table(*WORLD.items, WORLD.ask(flip(0.8), k=15, pairs=600)).report
     labels, comparisons = report.forecasts
@@ -79,7 +79,6 @@ def test_each_score_has_a_row_and_none_is_called_reversed():
     assert "score 'dock'" in str(report)
 
 
-@pytest.mark.slow
 def test_the_report_sees_through_firm_but_idle_opinions():
     with pytest.warns(rr.DataWarning, match="coin"):
         report = rr.calibrate_table(*WORLD.items, WORLD.ask(opinion(1e3))).report
@@ -89,7 +88,6 @@ def test_the_report_sees_through_firm_but_idle_opinions():
     assert report.helps is False
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::rankrefine_jax.DataWarning")
 def test_whole_groups_are_held_out():
     group = np.arange(250) // 10
@@ -153,7 +151,6 @@ def test_an_unknown_judge_is_warned_of(calibration):
     assert "does not know 'new'" in said
 
 
-@pytest.mark.slow
 def test_the_commands_calibrate_suggest_refine_and_check(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, table in zip("pr", WORLD.items, strict=True):

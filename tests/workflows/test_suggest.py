@@ -19,6 +19,7 @@ def of_queries(pairs):
     return unordered(pairs.filter(QUERY >= 50))
 
 
+@pytest.mark.slow
 def test_the_start_calibrates_the_judge_and_surrounds_each_prediction():
     pairs = rr.suggest_table(*WORLD.items, None, per_query=4)
     listed = unordered(pairs)
@@ -55,6 +56,7 @@ def test_a_budget_is_a_total(budget):
     assert len(rr.suggest_table(*WORLD.items, None, budget=budget)) == budget
 
 
+@pytest.mark.slow
 def test_chosen_comparisons_beat_random_ones():
     asked = WORLD.ask(flip(0.9), k=0)
     calibration = rr.fit_table(pl.concat(WORLD.items, how="diagonal"), asked)

@@ -44,6 +44,7 @@ def smooth():
     return calibrated(JUDGES["gap"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("judge", JUDGES.values(), ids=JUDGES)
 def test_matches_dense_quadrature(judge):
     calibration, rows = calibrated(judge), batch(judge)
