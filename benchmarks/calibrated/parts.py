@@ -56,18 +56,15 @@ _DECISIONS = ("descriptor forest, logP compares", "lower 60%")
 
 def run(data: Path, seeds: int) -> pl.DataFrame:
     """The interval score without each part over that with all, and the case that loses most."""
-    cases = list(_cases(data, seeds))
-    rows = [
-        {"part": part, "suite": suite, "case": case, **_graded(part, study, truth)}
-        for part in progress([None, *PARTS], "Parts")
-        for suite, case, study, truth in cases
-    ]
-    score = pl.col("interval score")
-    ratio = (score / score.first()).over(pl.int_range(pl.len()) % len(cases))
-    by_case = pl.DataFrame(rows).with_columns(ratio=ratio).drop_nulls("part")
-    by_case = by_case.group_by("part", "suite", "case", maintain_order=True).agg(
-        pl.col("ratio").log().mean().exp()
-    )
+    rows = []
+    # A case's fits share their compiled programs, and a process keeps too few for all the cases.
+    for suite, case, study, truth in progress(_cases(data, seeds), "Cases"):
+        whole = _interval_score(None, study, truth)
+        for part in PARTS:
+            ratio = _interval_score(part, study, truth) / whole
+            rows.append({"part": part, "suite": suite, "case": case, "ratio": ratio})
+    cases = pl.DataFrame(rows).group_by("part", "suite", "case", maintain_order=True)
+    by_case = cases.agg(pl.col("ratio").log().mean().exp())
     by_suite = by_case.pivot(
         "suite", index="part", values="ratio", aggregate_function=pl.element().log().mean().exp()
     )
@@ -98,7 +95,7 @@ def _study(job: awkward.Job) -> tuple[Study, np.ndarray]:
     return study, job.truth[inputs.sheet_rows[: study.n_queries]]
 
 
-def _graded(part: str | None, study: Study, truth: np.ndarray) -> dict[str, float]:
+def _interval_score(part: str | None, study: Study, truth: np.ndarray) -> float:
     with ExitStack() as patches, warnings.catch_warnings(action="ignore"):
         for name, value in PARTS.get(part, {}).items():
             fixed = Prior(float(value), 0.0)
@@ -108,7 +105,8 @@ def _graded(part: str | None, study: Study, truth: np.ndarray) -> dict[str, floa
             patches.enter_context(mock.patch.dict(table, {name: entry}))
         fit = fit_study(study)
     solution = solve(_certain(fit) if part == _UNCERTAINTY else fit, study)
-    return grade(solution.quantiles(np.array([0.5, 0.05, 0.95]))[: study.n_queries].T, truth)
+    answer = solution.quantiles(np.array([0.5, 0.05, 0.95]))[: study.n_queries].T
+    return grade(answer, truth)["interval score"]
 
 
 def _certain(fit: Fit) -> Fit:
